@@ -1,0 +1,10 @@
+from . import blocks as blocks
+from . import detection as detection
+from . import saliency as saliency
+from .commands.check import check as check
+from .commands.evaluate import evaluate as evaluate
+from .commands.load import load as load
+from .commands.predict import predict as predict
+from .commands.score import score as score
+from .commands.train import train as train
+from .errors import VisionkitError as VisionkitError

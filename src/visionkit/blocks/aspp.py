@@ -1,0 +1,30 @@
+"""Atrous spatial pyramid pooling."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from visionkit.blocks.conv import ConvNormAct
+
+
+class ASPP(nn.Module):
+    """The sum of one atrous 3×3 convolution, batch norm and activation per rate.
+
+    (B, in_channels, H, W) → (B, out_channels, H, W).
+
+    >>> import torch
+    >>> ASPP(4, 8, rates=(3, 6, 9))(torch.rand(1, 4, 5, 7)).shape
+    torch.Size([1, 8, 5, 7])
+    """
+
+    def __init__(
+        self, in_channels: int, out_channels: int, rates: Sequence[int] = (3, 6, 9), activation: str = "relu"
+    ) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(
+            ConvNormAct(in_channels, out_channels, dilation=rate, activation=activation) for rate in rates
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, *others = (branch(x) for branch in self.branches)
+        return sum(others, first)

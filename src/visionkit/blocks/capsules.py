@@ -1,0 +1,95 @@
+"""Matrix capsules with EM routing (Hinton, Sabour and Frosst, 2018)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from visionkit.blocks.conv import ConvNormAct
+
+EPS = 1e-6
+
+
+class Capsules(NamedTuple):
+    """A grid of capsules: `poses` (B, types·16, H, W), one 4×4 matrix after another; `activations` (B, types, H, W)."""
+
+    poses: Tensor
+    activations: Tensor
+
+
+class PrimaryCapsules(nn.Module):
+    """Poses bn(conv(x)) and activations sigmoid(bn(conv(x))) from a (B, in_channels, H, W) map.
+
+    >>> [tuple(part.shape) for part in PrimaryCapsules(4, types=8)(torch.rand(1, 4, 5, 7))]
+    [(1, 128, 5, 7), (1, 8, 5, 7)]
+    """
+
+    def __init__(self, in_channels: int, types: int = 8, kernel_size: int = 5) -> None:
+        super().__init__()
+        self.poses = ConvNormAct(in_channels, types * 16, kernel_size, activation="identity")
+        self.activations = ConvNormAct(in_channels, types, kernel_size, activation="identity")
+
+    def forward(self, x: Tensor) -> Capsules:
+        return Capsules(self.poses(x), self.activations(x).sigmoid())
+
+
+def em_routing(
+    votes: Tensor, activations: Tensor, beta_u: Tensor, beta_a: Tensor, iterations: int = 3
+) -> tuple[Tensor, Tensor]:
+    """Fit one Gaussian per output capsule to the votes that it gets from the input capsules.
+
+    `votes` is (N, outputs, inputs, D), `activations` (N, inputs), and the costs `beta_u` and `beta_a` (outputs,).
+    Returns the means (N, outputs, D) and the activations (N, outputs).
+    """
+    assignments = torch.full_like(votes[..., 0], 1 / votes.shape[1])
+    for t in range(1, iterations + 1):
+        weights = assignments * activations[:, None]
+        mass = weights.sum(2, keepdim=True)
+        shares = (weights / (mass + EPS))[:, :, None]
+        mean = shares @ votes
+        deviation = (votes - mean).square()
+        variance = (shares @ deviation)[:, :, 0] + EPS
+        log_sigma = 0.5 * variance.log()
+        cost = ((beta_u[:, None] + log_sigma) * mass).sum(2)
+        logits = 0.01 * (1 - 0.95**t) * (beta_a - cost)
+        if t < iterations:
+            log_density = -(deviation @ (0.5 / variance)[..., None])[..., 0] - log_sigma.sum(2, keepdim=True)
+            assignments = (F.logsigmoid(logits)[..., None] + log_density).softmax(1)
+    return mean[:, :, 0], logits.sigmoid()
+
+
+class CapsuleRouting(nn.Module):
+    """A convolutional capsule layer: each capsule in a window votes pose · W, and `em_routing` weighs the votes.
+
+    Takes and returns the two fields of `Capsules`, on a grid of ⌈H/stride⌉ × ⌈W/stride⌉. Runs in float32 or wider.
+
+    >>> capsules = PrimaryCapsules(4, types=8)(torch.rand(1, 4, 5, 7))
+    >>> [tuple(part.shape) for part in CapsuleRouting(8, 2)(*capsules)]
+    [(1, 32, 3, 4), (1, 2, 3, 4)]
+    """
+
+    def __init__(
+        self, in_types: int = 8, out_types: int = 8, kernel_size: int = 3, stride: int = 2, iterations: int = 3
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.stride, self.iterations = kernel_size, stride, iterations
+        self.weight = nn.Parameter(0.5 * torch.randn(out_types, kernel_size**2 * in_types, 4, 4))
+        self.beta_u = nn.Parameter(torch.zeros(out_types))
+        self.beta_a = nn.Parameter(torch.zeros(out_types))
+
+    def forward(self, poses: Tensor, activations: Tensor) -> Capsules:
+        dtype = torch.promote_types(poses.dtype, torch.float32)
+        with torch.autocast(poses.device.type, enabled=False):
+            windows = self._windows(poses.to(dtype))
+            matrices = windows.flatten(0, 2).unflatten(1, (-1, 4, 4))
+            votes = torch.einsum("nirk,oikc->noirc", matrices, self.weight.to(dtype)).flatten(3).contiguous()
+            present = self._windows(activations.to(dtype)).flatten(0, 2)
+            routed = em_routing(votes, present, self.beta_u.to(dtype), self.beta_a.to(dtype), self.iterations)
+        return Capsules(*(x.reshape(*windows.shape[:3], -1).permute(0, 3, 1, 2).to(poses.dtype) for x in routed))
+
+    def _windows(self, x: Tensor) -> Tensor:
+        """(B, C, H, W) → (B, H', W', kernel²·C). The padding has activation 0, so it casts no vote."""
+        padded = F.pad(x, [self.kernel_size // 2] * 4)
+        windows = padded.unfold(2, self.kernel_size, self.stride).unfold(3, self.kernel_size, self.stride)
+        return windows.permute(0, 2, 3, 4, 5, 1).flatten(3)

@@ -1,0 +1,139 @@
+"""The building blocks of YOLOv7-E6E (Wang, Bochkovskiy and Liao, 2022)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from visionkit.blocks.conv import ConvNormAct
+
+
+class SpaceToDepth(nn.Module):
+    """Stacks the pixels at (row, column) offsets (0,0), (1,0), (0,1), (1,1): (B, C, 2H, 2W) → (B, 4C, H, W).
+
+    >>> SpaceToDepth()(torch.tensor([[[[1, 2], [3, 4]]]])).flatten()
+    tensor([1, 3, 2, 4])
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x[..., row::2, column::2] for column in (0, 1) for row in (0, 1)], 1)
+
+
+class Down(nn.Module):
+    """Halves the size by a strided convolution and a max pool side by side, each giving half of the channels.
+
+    (B, in_channels, H, W) → (B, out_channels, ⌈H/2⌉, ⌈W/2⌉).
+
+    >>> Down(4, 8)(torch.rand(1, 4, 7, 10)).shape
+    torch.Size([1, 8, 4, 5])
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, activation: str = "silu") -> None:
+        super().__init__()
+        half = out_channels // 2
+        self.cv1 = ConvNormAct(in_channels, in_channels, 1, activation=activation)
+        self.cv2 = ConvNormAct(in_channels, half, 3, stride=2, activation=activation)
+        self.cv3 = ConvNormAct(in_channels, out_channels - half, 1, activation=activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([self.cv2(self.cv1(x)), self.cv3(F.max_pool2d(x, 2, ceil_mode=True))], 1)
+
+
+class ELAN(nn.Module):
+    """exit(concat(cₙ, …, b, a)): `a` and `b` are 1×1 convolutions of the input, c₁…cₙ a 3×3 chain from `b`.
+
+    Every `tap`-th link of the chain is concatenated: 2 in E6E's backbone, 1 in its neck.
+    (B, in_channels, H, W) → (B, out_channels, H, W).
+
+    >>> ELAN(4, entry=8, inner=4, out_channels=16)(torch.rand(1, 4, 5, 7)).shape
+    torch.Size([1, 16, 5, 7])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        entry: int,
+        inner: int,
+        out_channels: int,
+        depth: int = 6,
+        tap: int = 2,
+        activation: str = "silu",
+        exit_activation: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.tap = tap
+        self.a = ConvNormAct(in_channels, entry, 1, activation=activation)
+        self.b = ConvNormAct(in_channels, entry, 1, activation=activation)
+        self.chain = nn.ModuleList(
+            ConvNormAct(inner if link else entry, inner, activation=activation) for link in range(depth)
+        )
+        width = 2 * entry + len(range(0, depth, tap)) * inner
+        self.exit = ConvNormAct(width, out_channels, 1, activation=exit_activation or activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        links = [self.b(x)]
+        for conv in self.chain:
+            links.append(conv(links[-1]))
+        return self.exit(torch.cat([*links[: 0 : -self.tap], links[0], self.a(x)], 1))
+
+
+class EELAN(nn.Module):
+    """The sum of two `ELAN` branches on one input. The arguments and shapes are `ELAN`'s.
+
+    >>> EELAN(4, entry=8, inner=4, out_channels=16, exit_activation="mish")(torch.rand(1, 4, 5, 7)).shape
+    torch.Size([1, 16, 5, 7])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        entry: int,
+        inner: int,
+        out_channels: int,
+        depth: int = 6,
+        tap: int = 2,
+        activation: str = "silu",
+        exit_activation: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.first, self.second = (
+            ELAN(in_channels, entry, inner, out_channels, depth, tap, activation, exit_activation) for _ in range(2)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.with_second(x)[0]
+
+    def with_second(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The sum, and the second branch alone, which feeds YOLOv7's auxiliary head."""
+        second = self.second(x)
+        return self.first(x) + second, second
+
+
+class SPPCSPC(nn.Module):
+    """Spatial pyramid pooling (stride-1 max pools of several sizes) beside a 1×1 bypass.
+
+    (B, in_channels, H, W) → (B, out_channels, H, W).
+
+    >>> SPPCSPC(16, 8)(torch.rand(1, 16, 5, 7)).shape
+    torch.Size([1, 8, 5, 7])
+    """
+
+    def __init__(
+        self, in_channels: int, out_channels: int, pools: Sequence[int] = (5, 9, 13), activation: str = "silu"
+    ) -> None:
+        super().__init__()
+        self.pools = tuple(pools)
+        width = out_channels
+        self.cv1 = ConvNormAct(in_channels, width, 1, activation=activation)
+        self.cv2 = ConvNormAct(in_channels, width, 1, activation=activation)
+        self.cv3 = ConvNormAct(width, width, 3, activation=activation)
+        self.cv4 = ConvNormAct(width, width, 1, activation=activation)
+        self.cv5 = ConvNormAct((len(pools) + 1) * width, width, 1, activation=activation)
+        self.cv6 = ConvNormAct(width, width, 3, activation=activation)
+        self.cv7 = ConvNormAct(2 * width, width, 1, activation=activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.cv4(self.cv3(self.cv1(x)))
+        pyramid = torch.cat([y, *(F.max_pool2d(y, size, 1, size // 2) for size in self.pools)], 1)
+        return self.cv7(torch.cat([self.cv6(self.cv5(pyramid)), self.cv2(x)], 1))

@@ -1,0 +1,80 @@
+"""Box geometry. Boxes are (N, 4) arrays of x1, y1, x2, y2, measured from the image's top left corner."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from visionkit.media.pixels import resize
+
+GREY = 114
+
+
+def clip(boxes: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
+    return boxes.clip(0, np.array(size_wh * 2, boxes.dtype))
+
+
+def sides(boxes: np.ndarray) -> np.ndarray:
+    """(N, 2) widths and heights."""
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def transform(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """The boxes that enclose these after a 2×3 affine `matrix`."""
+    corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]] @ matrix[:, :2].T + matrix[:, 2]
+    return np.concatenate([corners.min(1), corners.max(1)], 1).astype(boxes.dtype)
+
+
+def exif_matrix(orientation: int, stored_wh: tuple[int, int]) -> np.ndarray:
+    """The 2×3 matrix that takes a point in an image as stored to the image turned upright."""
+    w, h = stored_wh
+    matrices = {
+        2: [[-1, 0, w], [0, 1, 0]],
+        3: [[-1, 0, w], [0, -1, h]],
+        4: [[1, 0, 0], [0, -1, h]],
+        5: [[0, 1, 0], [1, 0, 0]],
+        6: [[0, -1, h], [1, 0, 0]],
+        7: [[0, -1, h], [-1, 0, w]],
+        8: [[0, 1, 0], [-1, 0, w]],
+    }
+    return np.array(matrices.get(orientation, [[1, 0, 0], [0, 1, 0]]), float)
+
+
+class Letterbox(NamedTuple):
+    """An image of `size_wh`, scaled to fit a square of `side` and centred on grey.
+
+    >>> box = Letterbox((640, 480), 320)
+    >>> box.boxes(np.array([[0.0, 0.0, 640.0, 480.0]]))
+    array([[  0.,  40., 320., 280.]])
+    """
+
+    size_wh: tuple[int, int]
+    side: int
+
+    @property
+    def scaled_wh(self) -> tuple[int, int]:
+        width, height = (max(round(x * self.side / max(self.size_wh)), 1) for x in self.size_wh)
+        return width, height
+
+    def image(self, pixels: np.ndarray) -> np.ndarray:
+        """(H, W, 3) → (side, side, 3)."""
+        (width, height), (left, top) = self.scaled_wh, self._offset
+        margins = top, self.side - height - top, left, self.side - width - left
+        return cv2.copyMakeBorder(resize(pixels, self.scaled_wh), *margins, cv2.BORDER_CONSTANT, value=(GREY,) * 3)
+
+    def boxes(self, boxes: np.ndarray) -> np.ndarray:
+        """From the image's pixels to the square's."""
+        return (boxes * self._scale + self._offset * 2).astype(boxes.dtype)
+
+    def restore(self, boxes: np.ndarray) -> np.ndarray:
+        """From the square's pixels to the image's, clipped to it."""
+        return clip(((boxes - self._offset * 2) / self._scale).astype(boxes.dtype), self.size_wh)
+
+    @property
+    def _scale(self) -> np.ndarray:
+        return np.divide(self.scaled_wh * 2, self.size_wh * 2)
+
+    @property
+    def _offset(self) -> tuple[int, int]:
+        width, height = self.scaled_wh
+        return (self.side - width) // 2, (self.side - height) // 2

@@ -1,0 +1,1 @@
+"""Running a trained network: the model file and the loop that feeds it images."""

@@ -1,0 +1,21 @@
+"""What training, the model file and prediction ask of a network."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+
+class Network(nn.Module):
+    """A module that remembers the plain arguments that built it, so that a model file can build it again.
+
+    `forward` returns what the task's loss takes. `infer` takes the same inputs and returns what prediction needs.
+    """
+
+    infer: Callable[..., Tensor]
+
+    def __init__(self, arguments: Mapping[str, Any] | None = None) -> None:
+        """A subclass passes `locals()` on its constructor's first line."""
+        super().__init__()
+        left_out = ("self", "__class__", "pretrained")  # where the weights started is no part of the architecture
+        self.arguments = {name: value for name, value in (arguments or {}).items() if name not in left_out}

@@ -1,0 +1,121 @@
+"""LFSS (Wang et al., 2026): RGB-D salient object detection with local features and semantic segmentation."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from visionkit.blocks import Backbone, resize
+from visionkit.errors import VisionkitError
+from visionkit.runtime.network import Network
+from visionkit.saliency.decoder import LGE, MFE, SSE, DoubleFusion, Gate
+from visionkit.saliency.encoder import ColourStream, DepthStream, LocalFeatures, convnext
+
+STRIDE = 32
+TABLE_SIZE = 384
+
+
+class LFSSOutput(NamedTuple):
+    """Five logit maps, each (B, 1, H, W). The saliency map is `main.sigmoid()`; the others serve the loss."""
+
+    main: Tensor
+    l1: Tensor
+    l2: Tensor
+    l3: Tensor
+    pose: Tensor
+
+
+class LFSS(Network):
+    """The defaults give the paper's network.
+
+    Args:
+        backbone: The timm model for colour, and for depth unless `depth_widths` is given.
+        pretrained: Whether it starts from ImageNet, or the path of its weights.
+        drop_path: Its stochastic depth rate.
+        position_tables: Whether it gets learned absolute positions. Needs a PVTv2.
+        depth: False leaves out the depth streams, for data without depth.
+        depth_widths: Widths of a small untrained ConvNeXt that stands in for the depth backbone.
+        local_widths: Widths of the two ConvNeXts that give local features.
+        local_depths: Their blocks per level.
+        gate_kernel: Side of CSA's spatial gate.
+        fused_widths: Widths of the encoder's outputs. By default the backbone's.
+        width: Width of the decoder.
+        dynamic: MFE's third branch: the paper's "attention", or a "mixture" of kernels.
+        rates: SSE's atrous rates.
+        capsule_types: Types in each of LGE's two capsule layers.
+    """
+
+    def __init__(
+        self,
+        backbone: str = "pvt_v2_b4",
+        pretrained: bool | str = True,
+        drop_path: float = 0.1,
+        position_tables: bool = True,
+        depth: bool = True,
+        depth_widths: Sequence[int] | None = None,
+        local_widths: Sequence[int] = (64, 128, 320, 512),
+        local_depths: Sequence[int] = (3, 3, 9, 3),
+        gate_kernel: int = 3,
+        fused_widths: Sequence[int] | None = None,
+        width: int = 64,
+        dynamic: str = "attention",
+        rates: Sequence[int] = (3, 6, 9),
+        capsule_types: int = 8,
+    ) -> None:
+        super().__init__(locals())
+
+        def make_backbone() -> Backbone:
+            made = Backbone(backbone, pretrained, drop_path_rate=drop_path)
+            if position_tables:
+                made.add_position_tables(TABLE_SIZE)
+            return made
+
+        colour = make_backbone()
+        fused_widths = fused_widths or colour.channels
+        self.colour = ColourStream(colour, LocalFeatures(local_widths, local_depths), fused_widths)
+        self.depth: DepthStream | None = None
+        if depth:
+            stages = convnext(depth_widths, (1, 1, 1, 1)) if depth_widths else make_backbone()
+            self.depth = DepthStream(stages, LocalFeatures(local_widths, local_depths), colour.channels, gate_kernel)
+        self.mfe = nn.ModuleList(MFE(channels, width, dynamic) for channels in fused_widths)
+        self.sse = nn.ModuleList(SSE(width, rates) for _ in fused_widths)
+        self.lge = LGE(width, capsule_types)
+        self.double_fusion = DoubleFusion(width)
+        self.gate = Gate(width)
+        self.heads = nn.ModuleDict({name: nn.Conv2d(width, 1, 3, padding=1) for name in LFSSOutput._fields})
+
+    def forward(self, rgb: Tensor, depth: Tensor | None = None) -> LFSSOutput:
+        """`rgb` is (B, 3, H, W) and `depth` (B, 1, H, W), both in 0..1. No depth is the same as all zeros."""
+        main, l1, l2, l3, pose_map = self._features(rgb, depth)
+        features = (main, l1, l2, l3, self.double_fusion(l1, l2, l3, pose_map))
+        return LFSSOutput(*(_to_input(head(x), rgb) for head, x in zip(self.heads.values(), features, strict=True)))
+
+    def infer(self, rgb: Tensor, depth: Tensor | None = None) -> Tensor:
+        """The saliency map (B, 1, H, W) in 0..1, without the work that only the loss needs."""
+        return _to_input(self.heads["main"](self._features(rgb, depth)[0]), rgb).float().sigmoid()
+
+    def _features(self, rgb: Tensor, depth: Tensor | None) -> tuple[Tensor, ...]:
+        if depth is None:
+            depth = torch.zeros_like(rgb[:, :1])
+        if rgb.ndim != 4 or rgb.shape[1] != 3 or depth.shape != rgb[:, :1].shape:
+            shapes = f"{tuple(rgb.shape)} and {tuple(depth.shape)}"
+            raise VisionkitError(f"LFSS takes rgb (B, 3, H, W) and depth (B, 1, H, W), not {shapes}.")
+        encoded = self.colour(_pad(rgb), self.depth(_pad(depth)) if self.depth else None)
+        levels = [mfe(x) for mfe, x in zip(self.mfe, encoded, strict=True)]
+        for i in (3, 2, 1, 0):
+            levels[i] = self.sse[i](levels[i], levels[min(i + 1, 3)], levels[max(i - 1, 0)])
+        l1, l2, l3, pose_map = self.lge(levels[1:])
+        return self.gate(levels[0], l3), l1, l2, l3, pose_map
+
+
+def _pad(x: Tensor) -> Tensor:
+    """Up to a multiple of the stride: PVT rounds other sizes up and ConvNeXt rounds them down."""
+    bottom, right = (-side % STRIDE for side in x.shape[2:])
+    return F.pad(x, (0, right, 0, bottom), mode="replicate") if bottom or right else x
+
+
+def _to_input(logits: Tensor, rgb: Tensor) -> Tensor:
+    height, width = rgb.shape[2:]
+    return resize(logits, (height + -height % STRIDE, width + -width % STRIDE))[..., :height, :width]
