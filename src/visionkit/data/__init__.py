@@ -1,0 +1,1 @@
+"""What data sets share: pairing files, splits, duplicates and problems."""

@@ -1,0 +1,97 @@
+"""A data set as read from disk. Nothing is cached between runs, and nothing is written beside the data."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+from visionkit.data.duplicates import fingerprint
+from visionkit.data.problems import Problems
+from visionkit.errors import VisionkitError
+from visionkit.media.files import existing, named_files
+from visionkit.media.images import Header, read_header, read_thumbnail
+
+MAX_IMAGES = 500_000
+_CHUNK = 64
+
+
+@dataclass
+class Sample:
+    """One image. `name` is its path below the root, and `subset` the benchmark set that it is scored with."""
+
+    path: Path
+    name: str
+    split: str | None = None
+    subset: str = ""
+    group: str = ""
+    header: Header = field(default=Header((0, 0)))
+    fingerprint: bytes = b""
+
+
+S = TypeVar("S", bound=Sample)
+
+
+@dataclass
+class Index(Generic[S]):
+    """The samples, what is wrong with them, and `notes`: sentences on how the folder was understood."""
+
+    root: Path
+    samples: list[S] = field(default_factory=list)
+    problems: Problems = field(default_factory=Problems)
+    notes: list[str] = field(default_factory=list)
+
+    def split(self, name: str) -> list[S]:
+        return [sample for sample in self.samples if sample.split == name]
+
+    def scan(self, also: Callable[[S], None] | None = None) -> None:
+        """Decode and fingerprint each image, and run `also` on it. A sample that fails is recorded and dropped."""
+        if len(self.samples) > MAX_IMAGES:
+            raise VisionkitError(f"{self.root} holds {len(self.samples):,} images. The limit is {MAX_IMAGES:,}.")
+
+        def read(chunk: Sequence[S]) -> tuple[list[S], Problems]:
+            good, problems = [], Problems()
+            for sample in chunk:
+                with problems.collect():
+                    sample.header = read_header(sample.path)
+                    sample.fingerprint = fingerprint(read_thumbnail(sample.path, sample.header))
+                    if also:
+                        also(sample)
+                    good.append(sample)
+            return good, problems
+
+        chunks = [self.samples[start : start + _CHUNK] for start in range(0, len(self.samples), _CHUNK)]
+        self.samples = []
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+        try:
+            for good, problems in _with_progress(pool.map(read, chunks), len(chunks)):
+                self.samples += good
+                for problem in problems:
+                    self.problems.error(Path(problem.file), problem.message, problem.line)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+T = TypeVar("T")
+
+
+def _with_progress(items: Iterator[T], total: int) -> Iterator[T]:
+    console = Console(stderr=True)
+    shown = console.is_terminal or console.is_jupyter
+    yield from track(items, "Reading images", total, console=console, transient=True, disable=not shown)
+
+
+def label_files(root: Path, files: dict[str, Path], labels: str | Path | None) -> dict[str, Path]:
+    """The files in which to look for labels, by relative path: those under `labels`, or else the root's `files`."""
+    if labels is None:
+        return files
+    path = existing(labels).absolute()
+    inside = path.is_relative_to(root.absolute())
+    prefix = path.relative_to(root.absolute()).as_posix() if inside else path.name
+    if path.is_file():
+        return {prefix: path}
+    return {f"{prefix}/{name}".removeprefix("./"): file for name, file in named_files(path).items()}

@@ -1,0 +1,75 @@
+"""Pairing labels, masks and depth maps with their images: by name, never by order."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from visionkit.data.names import fold, parts, place, strip_role
+from visionkit.errors import FileError
+from visionkit.media.files import IMAGE_SUFFIXES
+
+
+class Matcher:
+    """Finds which of some images, given as relative paths, another file speaks of.
+
+    `loose` also lets stems differ by a word such as `_depth` or `_mask`.
+
+    >>> matcher = Matcher(["images/train/1.jpg", "images/val/1.jpg"])
+    >>> matcher.find("labels/val/1.txt", Path("1.txt"))
+    'images/val/1.jpg'
+    """
+
+    def __init__(self, images: Iterable[str], loose: bool = False) -> None:
+        self._loose = loose
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        self._by_place: dict[tuple[object, ...], list[str]] = defaultdict(list)
+        self._folder_names: set[str] = set()
+        for image in images:
+            folder, stem, _ = parts(image)
+            split, _, names = place(folder)
+            key = self._key(stem)
+            self._by_stem[key].append(image)
+            self._by_place[key, split, names].append(image)
+            self._folder_names.update(names)
+
+    def _key(self, stem: str) -> str:
+        return strip_role(stem)[0] if self._loose else fold(stem)
+
+    def find(self, name: str, source: Path, line: int | None = None) -> str | None:
+        """The image that `name` stands for, if any. When several fit equally well, `source` is blamed."""
+        folder, stem, suffix = parts(name)
+        split, _, names = place(folder)
+        key = self._key(stem)
+        found = self._by_place.get((key, split, names))
+        if not found:  # Folders that no image lies in say nothing, as in a path from another machine.
+            telling = self._folder_names.intersection(names)
+            places = {image: place(parts(image)[0]) for image in self._by_stem.get(key, ())}
+            found = [
+                image
+                for image, at in places.items()
+                if telling.issubset(at.names) and (at.split == split or None in (at.split, split))
+            ]
+            found = [image for image in found if places[image].split == split] or found
+        if len(found) > 1:
+            found = [image for image in found if parts(image)[1] == stem] or found
+        if len(found) > 1 and suffix in IMAGE_SUFFIXES:
+            found = [image for image in found if parts(image)[2] == suffix] or found
+        if len(found) > 1:
+            found = [image for image in found if f"/{name}".endswith(f"/{image}")] or found
+        if len(found) > 1:
+            raise FileError(source, f"could mean {found[0]} or {found[1]}. Give those different names", line)
+        return found[0] if found else None
+
+    def pair(self, files: dict[str, Path]) -> dict[str, list[Path]]:
+        """The files, given by relative path, that belong to each image. Those of no image are under ""."""
+        pairs = defaultdict(list)
+        for name, file in files.items():
+            pairs[self.find(name, file) or ""].append(file)
+        return dict(pairs)
+
+
+def only(files: list[Path], what: str) -> Path:
+    """The one file of a kind that an image may have."""
+    if len(files) > 1:
+        raise FileError(files[1], f"is a second {what} for one image, beside {files[0]}. Keep one")
+    return files[0]

@@ -1,0 +1,96 @@
+"""What the names of folders and files say: the split, and whether they hold images, depth or labels."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import NamedTuple
+
+SPLITS = ("train", "val", "test")
+_SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation|val)?(?:set|data|dataset)?")
+_ROLES = {
+    "image": "rgb image images img imgs jpegimages color colour",
+    "depth": "depth depths",
+    "label": "gt gts mask masks groundtruth truth label labels annotation annotations seg segmentation",
+}
+ROLES = {word: role for role, words in _ROLES.items() for word in words.split()}
+_FILLERS = {"data", "dataset", "datasets", "set", "ground", "jpeg", "obj"}
+_WORD = "|".join(ROLES)
+_ROLE_SUFFIX = re.compile(rf"(.+)[ _.-]({_WORD})(?:[ _-]\d\d?)?")
+_ROLE_PREFIX = re.compile(rf"({_WORD})[ _.-]?([\d(].*)")
+
+
+def fold(name: str) -> str:
+    """A name as it is compared: macOS decomposes accents and Hangul, and Windows ignores case."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def words(name: str) -> list[str]:
+    """
+    >>> words("TestDataset_NJU2K"), words("train2017")
+    (['test', 'dataset', 'nju2k'], ['train', '2017'])
+    """
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[a-z]{3})(?=\d{4})", " ", name)
+    return re.findall(r"[^\W_]+", fold(spaced))
+
+
+class Place(NamedTuple):
+    """What a folder path says. `names` are the parts that tell one set, animal or scene from another."""
+
+    split: str | None
+    role: str | None
+    names: tuple[str, ...]
+
+
+@lru_cache(maxsize=4096)
+def place(folder: str) -> Place:
+    """Read a relative folder path. The deepest word wins, but `val/test_images` is in the val split.
+
+    >>> place("TestDataset/NLPR/test_depth")
+    Place(split='test', role='depth', names=('nlpr',))
+    """
+    split = weak_split = role = None
+    names = []
+    for part in folder.split("/"):
+        own = words(part)
+        splits = [match[1] for word in own if (match := _SPLIT.fullmatch(word))]
+        roles = [ROLES[word] for word in own if word in ROLES]
+        role = roles[-1] if roles else role
+        if splits and roles:
+            weak_split = splits[0]
+        elif splits:
+            split = splits[0]
+        if rest := [word for word in own if not (word in ROLES or word in _FILLERS or _SPLIT.fullmatch(word))]:
+            names.append("_".join(rest))
+    return Place(split or weak_split, role, tuple(names))
+
+
+def parts(name: str) -> tuple[str, str, str]:
+    """A relative path from any system → its folder, stem and suffix.
+
+    >>> parts("images\\\\val\\\\sow.12.BMP")
+    ('images/val', 'sow.12', '.bmp')
+    """
+    folder, _, file = name.replace("\\", "/").rpartition("/")
+    stem, dot, suffix = file.rpartition(".")
+    return (folder, stem, f".{suffix.lower()}") if dot else (folder, file, "")
+
+
+def strip_role(stem: str) -> tuple[str, str | None]:
+    """A stem without a word that only says what the file holds, and that role.
+
+    >>> strip_role("10_01-05-11_Depth"), strip_role("rgb_004")
+    (('10_01-05-11', 'depth'), ('004', 'image'))
+    """
+    stem = fold(stem)
+    if match := _ROLE_SUFFIX.fullmatch(stem):
+        return match[1], ROLES[match[2]]
+    if match := _ROLE_PREFIX.fullmatch(stem):
+        return match[2], ROLES[match[1]]
+    return stem, None
+
+
+def role_of(name: str) -> str | None:
+    """Whether a picture is an "image", "depth" or a "label", if its stem or folder says so."""
+    folder, stem, _ = parts(name)
+    by_stem, by_folder = strip_role(stem)[1], place(folder).role
+    return by_folder if by_folder in ("depth", "label") and by_stem == "image" else by_stem or by_folder

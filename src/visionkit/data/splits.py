@@ -1,0 +1,125 @@
+"""Splits that do not leak: made for training, and recalled from a model's fingerprints for evaluation."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from visionkit.data.duplicates import SAME, Fingerprints
+from visionkit.data.groups import assign_groups, name_groups
+from visionkit.data.index import Index, S, Sample
+from visionkit.data.names import SPLITS
+from visionkit.errors import VisionkitError
+
+Seen = Mapping[str, Sequence[str]]  # a split → the fingerprints of its images, in hexadecimal
+
+
+def settle_given(index: Index[S]) -> None:
+    """Make the splits found on disk all or nothing: an image outside them is left out."""
+    given = {sample.split for sample in index.samples} - {None}
+    if given == {"train"}:  # labelling tools export everything as "train"
+        for sample in index.samples:
+            sample.split = None
+    elif given:
+        for sample in index.samples:
+            if sample.split is None:
+                index.problems.warn(sample.path, "is in none of the splits, so it is left out")
+        index.samples = [sample for sample in index.samples if sample.split]
+
+
+def make_splits(index: Index[S], group: str = "auto", shares: Sequence[float] = (6, 2, 2), seed: int = 0) -> None:
+    """Split an unsplit data set, or take validation images out of a given training split. Lists any leak."""
+    if len(shares) != 3 or min(shares) < 0 or min(shares[:2]) == 0:
+        raise VisionkitError("dataset.shares needs three numbers for train, val and test, the first two above zero.")
+    wanted = dict(zip(SPLITS, shares, strict=True))
+    pool = [sample for sample in index.samples if sample.split is None]
+    if not pool:
+        _list_leaks(index, group)
+        if not index.split("val"):
+            pool, wanted = index.split("train"), {"train": shares[0] + shares[2], "val": shares[1]}
+    if not pool:
+        index.notes.append("The splits are used as given.")
+        return
+    wanted = {split: share for split, share in wanted.items() if share}
+    index.notes.append(assign_groups(pool, group))
+    groups = defaultdict(list)
+    for sample in pool:
+        groups[sample.group].append(sample)
+    if len(groups) < len(wanted):
+        index.problems.error(
+            index.root,
+            f"the images form {len(groups)} group(s), too few to split into {', '.join(wanted)}. Add images of other "
+            "animals or scenes, give a split, or pass dataset.group=none to split by frame",
+        )
+        return
+    _deal(groups, wanted, seed)
+    index.notes.append(f"They are split {':'.join(f'{share:g}' for share in wanted.values())} with dataset.seed={seed}.")
+
+
+def _deal(groups: Mapping[str, Sequence[Sample]], shares: Mapping[str, float], seed: int) -> None:
+    """In a seeded order, give each group to the split that lacks the most images. No split stays empty."""
+    total = sum(map(len, groups.values()))
+    lacking = {split: share / sum(shares.values()) * total for split, share in shares.items()}
+    large = 0.1 * total  # large groups go first, while there is room for them
+
+    def order(name: str) -> tuple[int, bytes]:
+        size = len(groups[name])
+        return -size * (size > large), hashlib.sha256(f"{seed}/{name}".encode(errors="replace")).digest()
+
+    empty = list(shares)
+    for dealt, name in enumerate(sorted(groups, key=order)):
+        split = max(empty if len(groups) - dealt <= len(empty) else lacking, key=lacking.__getitem__)
+        lacking[split] -= len(groups[name])
+        empty = [other for other in empty if other != split]
+        for sample in groups[name]:
+            sample.split = split
+
+
+def _list_leaks(index: Index[S], group: str) -> None:
+    earlier: list[S] = []
+    for split in SPLITS:
+        fingerprints = Fingerprints([sample.fingerprint for sample in earlier])
+        for sample in index.split(split) if earlier else ():
+            if found := fingerprints.nearest(sample.fingerprint):
+                twin, kind = earlier[found[0]], "the same picture as" if found[1] <= SAME else "a near-duplicate of"
+                index.problems.warn(sample.path, f"in {split}, is {kind} {twin.name} in {twin.split}")
+        earlier += index.split(split)
+    if group not in ("auto", "none"):
+        sides: dict[str, S] = {}
+        for sample, name in zip(earlier, name_groups([sample.name for sample in earlier], group)[0], strict=True):
+            if (first := sides.setdefault(name, sample)).split != sample.split:
+                index.problems.warn(sample.path, f"in {sample.split}, shares group '{name}' with {first.name} in {first.split}")
+
+
+def remember(index: Index[S]) -> dict[str, list[str]]:
+    """What a model file keeps of its data, for `recall`."""
+    return {split: [sample.fingerprint.hex() for sample in index.split(split)] for split in SPLITS}
+
+
+def recall(index: Index[S], seen: Seen, group: str = "auto") -> int:
+    """Keep what a model was trained on out of the test split. Returns how many images that takes out.
+
+    In an unsplit folder, the images that the model knows go back to their splits. A new image is a test image, unless
+    it is a near-duplicate of a training or validation image or shares a group with one.
+    """
+    splits = [split for split in SPLITS for _ in seen.get(split, ())]
+    fingerprints = [bytes.fromhex(text) for split in SPLITS for text in seen.get(split, ())]
+    if any(sample.split for sample in index.samples):
+        trained = Fingerprints(fingerprints[: splits.count("train")])
+        twins = [s for s in index.split("test") if (found := trained.nearest(s.fingerprint)) and found[1] <= SAME]
+        for sample in twins:
+            sample.split = None
+        return len(twins)
+
+    known, used = Fingerprints(fingerprints), Fingerprints(fingerprints[: len(splits) - splits.count("test")])
+    assign_groups(index.samples, group)
+    tainted = set()
+    for sample in index.samples:
+        found = known.nearest(sample.fingerprint)
+        if found and found[1] <= SAME:
+            sample.split = splits[found[0]]
+        if sample.split != "test" and (sample.split or (group != "none" and used.nearest(sample.fingerprint))):
+            tainted.add(sample.group)
+    for sample in index.samples:
+        if sample.split is None and sample.group not in tainted:
+            sample.split = "test"
+    return len(index.samples) - len(index.split("test"))

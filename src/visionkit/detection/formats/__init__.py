@@ -1,0 +1,1 @@
+"""Readers of detection labels. Each turns its files into `ImageLabels`; `dataset.py` validates those."""

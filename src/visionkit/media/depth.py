@@ -1,0 +1,51 @@
+"""Depth maps, from any camera or benchmark, as one kind of array."""
+
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from visionkit.errors import FileError, VisionkitError
+from visionkit.media.images import Header, read_companion
+from visionkit.media.pixels import as_array, is_coloured
+
+
+def read_raw_depth(source: Any, image: Header | None = None) -> np.ndarray:
+    """A path, PIL image, array or tensor → (H, W) in its own number type and unit."""
+    is_file = isinstance(source, str | Path)
+    raw = as_array(read_companion(Path(source), image)[0] if is_file else source)
+    if raw.dtype == np.uint8 and is_coloured(raw):
+        reason = "is in colour, so it is a picture of depth and not depth itself. Give the raw or grey map"
+        raise FileError(Path(source), reason) if is_file else VisionkitError(f"The depth map {reason}.")
+    return raw[..., 0] if raw.ndim == 3 else raw
+
+
+def known(raw: np.ndarray) -> np.ndarray:
+    """Where a raw map holds a measurement. In 8-bit maps that is everywhere; in others 0, NaN and infinity are holes."""
+    return np.ones(raw.shape, bool) if raw.dtype == np.uint8 else np.isfinite(raw) & (raw != 0)
+
+
+def normalise_depth(raw: np.ndarray) -> np.ndarray:
+    """(H, W) float32 in 0..1. Distances become near-bright, with each hole filled from the nearest measurement.
+
+    An 8-bit map keeps its polarity, which its file does not state. A flat or empty map gives zeros: no depth.
+
+    >>> normalise_depth(np.array([[1000, 0, 0, 3000, 2000]], np.uint16))
+    array([[1. , 1. , 0. , 0. , 0.5]], dtype=float32)
+    """
+    valid = known(raw)
+    values = raw[valid].astype(np.float64)
+    if not values.size or values.min() == values.max():
+        return np.zeros(raw.shape, np.float32)
+    values = (values - values.min()) / np.ptp(values)
+    values = (values if raw.dtype == np.uint8 else 1 - values).astype(np.float32)
+    if valid.all():
+        return values.reshape(raw.shape)
+    holes = (~valid).astype(np.uint8)
+    nearest = cv2.distanceTransformWithLabels(holes, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)[1]
+    return values[nearest - 1]  # OpenCV numbers the measurements from 1, row by row
+
+
+def read_depth(source: Any, image: Header | None = None) -> np.ndarray:
+    return normalise_depth(read_raw_depth(source, image))
