@@ -2,9 +2,13 @@ from . import blocks as blocks
 from . import detection as detection
 from . import saliency as saliency
 from .commands.check import check as check
+from .commands.demo import demo as demo
 from .commands.evaluate import evaluate as evaluate
 from .commands.load import load as load
 from .commands.predict import predict as predict
+from .commands.report import report as report
 from .commands.score import score as score
+from .commands.summary import summary as summary
+from .commands.train import sweep as sweep
 from .commands.train import train as train
 from .errors import VisionkitError as VisionkitError

@@ -34,4 +34,6 @@ def require_choice(what: str, name: object, valid: Iterable[str]) -> None:
     """Refuse `name` unless it is one of `valid`."""
     choices = list(valid)
     if name not in choices:
-        raise VisionkitError(f"Unknown {what} '{name}'.{suggest(str(name), choices)} Choose from: {', '.join(choices)}.")
+        raise VisionkitError(
+            f"Unknown {what} '{name}'.{suggest(str(name), choices)} Choose from: {', '.join(choices)}."
+        )

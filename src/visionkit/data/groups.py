@@ -30,7 +30,9 @@ def name_groups(names: Sequence[str], rule: str) -> tuple[list[str], str]:
     try:
         pattern = re.compile(rule)
     except re.error as error:
-        raise VisionkitError(f"The group '{rule}' is not auto, folder, none or a regular expression: {error}.") from error
+        raise VisionkitError(
+            f"The group '{rule}' is not auto, folder, none or a regular expression: {error}."
+        ) from error
     groups = []
     for name in names:
         match = pattern.search(name.rpartition("/")[2]) or pattern.search(name)

@@ -42,5 +42,7 @@ def apply_lists(index: Index[S], lists: Iterable[tuple[str, str, Path]]) -> None
                     index.problems.warn(file, f"lists '{text}', but there is no such image", line)
                     continue
                 if listed.get(name, split) != split:
-                    index.problems.warn(file, f"'{text}' is listed for {listed[name]} too; it is used for {split}", line)
+                    index.problems.warn(
+                        file, f"'{text}' is listed for {listed[name]} too; it is used for {split}", line
+                    )
                 samples[name].split = listed[name] = split

@@ -35,9 +35,9 @@ class Matcher:
     def _key(self, stem: str) -> str:
         return strip_role(stem)[0] if self._loose else fold(stem)
 
-    def find(self, name: str, source: Path, line: int | None = None) -> str | None:
-        """The image that `name` stands for, if any. When several fit equally well, `source` is blamed."""
-        folder, stem, suffix = parts(name)
+    def candidates(self, name: str) -> list[str]:
+        """The images whose stem and folders fit `name`."""
+        folder, stem, _ = parts(name)
         split, _, names = place(folder)
         key = self._key(stem)
         found = self._by_place.get((key, split, names))
@@ -50,9 +50,12 @@ class Matcher:
                 if telling.issubset(at.names) and (at.split == split or None in (at.split, split))
             ]
             found = [image for image in found if places[image].split == split] or found
-        if len(found) > 1:
-            found = [image for image in found if parts(image)[1] == stem] or found
-        if len(found) > 1 and suffix in IMAGE_SUFFIXES:
+        return found if len(found) < 2 else [image for image in found if parts(image)[1] == stem] or found
+
+    def find(self, name: str, source: Path, line: int | None = None) -> str | None:
+        """The image that `name` stands for, if any. When several fit equally well, `source` is blamed."""
+        found = self.candidates(name)
+        if len(found) > 1 and (suffix := parts(name)[2]) in IMAGE_SUFFIXES:
             found = [image for image in found if parts(image)[2] == suffix] or found
         if len(found) > 1:
             found = [image for image in found if f"/{name}".endswith(f"/{image}")] or found
@@ -60,11 +63,18 @@ class Matcher:
             raise FileError(source, f"could mean {found[0]} or {found[1]}. Give those different names", line)
         return found[0] if found else None
 
-    def pair(self, files: dict[str, Path]) -> dict[str, list[Path]]:
-        """The files, given by relative path, that belong to each image. Those of no image are under ""."""
+    def pair(self, files: dict[str, Path], shared: bool = False) -> dict[str, list[Path]]:
+        """The files, given by relative path, that belong to each image. Those of no image are under "".
+
+        If `shared`, one file may serve images that differ only in their extension.
+        """
         pairs = defaultdict(list)
         for name, file in files.items():
-            pairs[self.find(name, file) or ""].append(file)
+            found = self.candidates(name)
+            if not (shared and len({parts(image)[:2] for image in found}) == 1):
+                found = [self.find(name, file) or ""]
+            for image in found:
+                pairs[image].append(file)
         return dict(pairs)
 
 

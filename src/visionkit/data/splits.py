@@ -52,7 +52,9 @@ def make_splits(index: Index[S], group: str = "auto", shares: Sequence[float] = 
         )
         return
     _deal(groups, wanted, seed)
-    index.notes.append(f"They are split {':'.join(f'{share:g}' for share in wanted.values())} with dataset.seed={seed}.")
+    index.notes.append(
+        f"They are split {':'.join(f'{share:g}' for share in wanted.values())} with dataset.seed={seed}."
+    )
 
 
 def _deal(groups: Mapping[str, Sequence[Sample]], shares: Mapping[str, float], seed: int) -> None:
@@ -87,7 +89,9 @@ def _list_leaks(index: Index[S], group: str) -> None:
         sides: dict[str, S] = {}
         for sample, name in zip(earlier, name_groups([sample.name for sample in earlier], group)[0], strict=True):
             if (first := sides.setdefault(name, sample)).split != sample.split:
-                index.problems.warn(sample.path, f"in {sample.split}, shares group '{name}' with {first.name} in {first.split}")
+                index.problems.warn(
+                    sample.path, f"in {sample.split}, shares group '{name}' with {first.name} in {first.split}"
+                )
 
 
 def remember(index: Index[S]) -> dict[str, list[str]]:

@@ -1,0 +1,5 @@
+"""Detection and counting with YOLOv7-E6E. The names in `__init__.pyi` load on first use."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

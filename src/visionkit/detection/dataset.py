@@ -69,7 +69,10 @@ def read_dataset(root: str | Path, labels: str | Path | None = None) -> Detectio
 
     nearby = [*files.values()]
     if labels is not None:
-        nearby += [*sources.values(), *(file for file in existing(labels).absolute().parent.iterdir() if file.is_file())]
+        nearby += [
+            *sources.values(),
+            *(file for file in existing(labels).absolute().parent.iterdir() if file.is_file()),
+        ]
     description = None
     with index.problems.collect():
         description = yolo.find_description([given] if given.is_file() else nearby)
@@ -121,7 +124,9 @@ def _match(labels: Labels, matcher: Matcher, several: bool, problems: Problems) 
             if (image := matcher.find(entry.images[-1], entry.file)) and image not in matched:
                 matched[image] = [entry]
             else:
-                problems.warn(entry.file, f"labels '{''.join(parts(entry.images[-1])[1:])}', but no such image was found")
+                problems.warn(
+                    entry.file, f"labels '{''.join(parts(entry.images[-1])[1:])}', but no such image was found"
+                )
     return matched
 
 

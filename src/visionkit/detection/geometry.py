@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from visionkit.media.pixels import resize
+from visionkit.media.pixels import fitted_size, resize
 
 GREY = 114
 
@@ -53,8 +53,7 @@ class Letterbox(NamedTuple):
 
     @property
     def scaled_wh(self) -> tuple[int, int]:
-        width, height = (max(round(x * self.side / max(self.size_wh)), 1) for x in self.size_wh)
-        return width, height
+        return fitted_size(self.size_wh, self.side)
 
     def image(self, pixels: np.ndarray) -> np.ndarray:
         """(H, W, 3) → (side, side, 3)."""
@@ -78,3 +77,26 @@ class Letterbox(NamedTuple):
     def _offset(self) -> tuple[int, int]:
         width, height = self.scaled_wh
         return (self.side - width) // 2, (self.side - height) // 2
+
+
+class Labelled(NamedTuple):
+    """An RGB `image` (H, W, 3) with its `boxes` (N, 4) and their `labels` (N,)."""
+
+    image: np.ndarray
+    boxes: np.ndarray
+    labels: np.ndarray
+
+
+def warp(sample: Labelled, matrix: np.ndarray, size_wh: tuple[int, int]) -> Labelled:
+    """Move an image and its boxes by a 2×3 affine `matrix`, onto grey of `size_wh`.
+
+    A box is dropped if it ends under 2 pixels, over 20:1, or with less than a tenth of its area inside.
+    """
+    centred = matrix.copy()  # OpenCV measures from the first pixel's centre, and boxes from its corner
+    centred[:, 2] += matrix[:, :2].sum(1) / 2 - 0.5
+    image = cv2.warpAffine(sample.image, centred, size_wh, borderValue=(GREY,) * 3)
+    moved = transform(sample.boxes, matrix)
+    boxes = clip(moved, size_wh)
+    short, long = np.sort(sides(boxes)).T
+    kept = (short >= 2) & (long <= 20 * short) & (short * long >= 0.1 * sides(moved).prod(1))
+    return Labelled(image, boxes[kept], sample.labels[kept])

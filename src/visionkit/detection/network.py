@@ -61,7 +61,9 @@ class YOLOv7(Network):
         self.num_classes, self.stride = num_classes, STRIDES[levels - 1]
         self.register_buffer("anchors", torch.tensor(anchors or COCO_ANCHORS[:levels], dtype=torch.float32))
         if self.anchors.shape != (levels, ANCHORS_PER_CELL, 2):
-            raise VisionkitError(f"anchors must hold {ANCHORS_PER_CELL} [width, height] pairs for each of {levels} levels.")
+            raise VisionkitError(
+                f"anchors must hold {ANCHORS_PER_CELL} [width, height] pairs for each of {levels} levels."
+            )
 
         layers = Layers(width, depth, activation, exit_activation)
         self.backbone = Backbone(backbone, pretrained, STRIDES[:3]) if backbone else ELANBackbone(layers, levels)

@@ -33,7 +33,9 @@ def clean_boxes(entries: list[ImageLabels], image: Header, problems: Problems) -
                 kept[box.name, inside] = Box(box.name, inside, box.line, box.crowd)
                 fault = "reaches past the edge, and is clipped" if math.dist(inside, box.corners) > 1 else ""
             if fault:
-                problems.warn(entry.file, f"the {box.name} box ({x1:.0f}, {y1:.0f}, {x2:.0f}, {y2:.0f}) {fault}", box.line)
+                problems.warn(
+                    entry.file, f"the {box.name} box ({x1:.0f}, {y1:.0f}, {x2:.0f}, {y2:.0f}) {fault}", box.line
+                )
     return list(kept.values())
 
 

@@ -21,10 +21,20 @@ def resize(pixels: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
     return pixels if size_of(pixels) == size_wh else cv2.resize(pixels, size_wh, interpolation=cv2.INTER_LINEAR)
 
 
+def fitted_size(size_wh: tuple[int, int], side: int) -> tuple[int, int]:
+    """The size scaled so that its longer side is `side`."""
+    width, height = (max(round(x * side / max(size_wh)), 1) for x in size_wh)
+    return width, height
+
+
+def fit(pixels: np.ndarray, side: int) -> np.ndarray:
+    """The picture with its longer side at `side`."""
+    return resize(pixels, fitted_size(size_of(pixels), side))
+
+
 def shrink(pixels: np.ndarray, side: int) -> np.ndarray:
     """The picture with its longer side at most `side`."""
-    width, height = (max(round(x * min(side / max(pixels.shape[:2]), 1)), 1) for x in size_of(pixels))
-    return resize(pixels, (width, height))
+    return fit(pixels, min(side, max(pixels.shape[:2])))
 
 
 def as_array(picture: Any) -> np.ndarray:
@@ -55,7 +65,9 @@ def to_8_bit(pixels: np.ndarray) -> np.ndarray:
         return pixels
     peak = float(pixels.max())
     if not np.isfinite(peak) or pixels.min() < -0.1:
-        raise VisionkitError("The picture has negative or non-finite values. Give it as 0..1 or 0..255, not normalised.")
+        raise VisionkitError(
+            "The picture has negative or non-finite values. Give it as 0..1 or 0..255, not normalised."
+        )
     if pixels.dtype.kind in "bf" and peak < 1.5:
         full = 1
     else:

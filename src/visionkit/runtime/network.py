@@ -19,3 +19,7 @@ class Network(nn.Module):
         super().__init__()
         left_out = ("self", "__class__", "pretrained")  # where the weights started is no part of the architecture
         self.arguments = {name: value for name, value in (arguments or {}).items() if name not in left_out}
+
+    def part_of(self, path: str) -> str:
+        """The row of `visionkit summary` under which a submodule or parameter is counted."""
+        return path.partition(".")[0]

@@ -48,7 +48,15 @@ class SaliencySample(Sample):
         return read_depth(self.depth_path, self.header) if self.depth_path else None
 
 
-SaliencyIndex = Index[SaliencySample]
+@dataclass
+class SaliencyIndex(Index[SaliencySample]):
+    """`wants_depth` is False when the user asked for colour alone."""
+
+    wants_depth: bool = True
+
+    @property
+    def has_depth(self) -> bool:
+        return any(sample.depth_path for sample in self.samples)
 
 
 def recognise(names: Sequence[str]) -> bool:
@@ -71,7 +79,7 @@ def read_dataset(
 
     `train_sets` and `test_sets` name the benchmark sets to take from the root, as in the paper's protocol.
     """
-    index: SaliencyIndex = Index(existing(root))
+    index = SaliencyIndex(existing(root), wants_depth=depth)
     if not index.root.is_dir():
         raise VisionkitError(f"dataset.root must be a folder, but {root} is a file.")
     files = named_files(index.root)
@@ -81,7 +89,9 @@ def read_dataset(
             roles[role_of(name)][name] = file
     masks = roles["label"]
     if labels is not None:
-        masks = {n: file for n, file in label_files(index.root, files, labels).items() if parts(n)[2] in PICTURE_SUFFIXES}
+        masks = {
+            n: file for n, file in label_files(index.root, files, labels).items() if parts(n)[2] in PICTURE_SUFFIXES
+        }
     images = _images(roles, masks)
     if not images:
         raise VisionkitError(f"No images were found under {root}. Expected folders such as RGB, depth and GT.")
@@ -128,7 +138,9 @@ def _pair(index: SaliencyIndex, matcher: Matcher, masks: dict[str, Path], depths
             elif depths:
                 raise FileError(sample.path, "has no depth map of the same name. For colour alone: dataset.depth=false")
             index.samples.append(sample)
-    index.notes.append("Each image has a mask and a depth map." if depths else "There is no depth: colour alone is used.")
+    index.notes.append(
+        "Each image has a mask and a depth map." if depths else "There is no depth: colour alone is used."
+    )
 
 
 def _inspect(sample: SaliencySample) -> None:

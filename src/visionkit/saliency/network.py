@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from visionkit.blocks import Backbone, resize
-from visionkit.errors import VisionkitError
+from visionkit.blocks import Backbone, ConvNormAct, resize
+from visionkit.errors import VisionkitError, require_choice
 from visionkit.runtime.network import Network
 from visionkit.saliency.decoder import LGE, MFE, SSE, DoubleFusion, Gate
 from visionkit.saliency.encoder import ColourStream, DepthStream, LocalFeatures, convnext
@@ -45,6 +45,8 @@ class LFSS(Network):
         dynamic: MFE's third branch: the paper's "attention", or a "mixture" of kernels.
         rates: SSE's atrous rates.
         capsule_types: Types in each of LGE's two capsule layers.
+        without: Parts to leave out, for ablations: "convnext", "csa", "sse", "mfe" (a 1×1 CBR stands in) and "lge"
+            (the SSE outputs stand in).
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class LFSS(Network):
         dynamic: str = "attention",
         rates: Sequence[int] = (3, 6, 9),
         capsule_types: int = 8,
+        without: Sequence[str] = (),
     ) -> None:
         super().__init__(locals())
 
@@ -72,29 +75,46 @@ class LFSS(Network):
                 made.add_position_tables(TABLE_SIZE)
             return made
 
+        def make_local() -> LocalFeatures | None:
+            return None if "convnext" in without else LocalFeatures(local_widths, local_depths)
+
+        for part in without:
+            require_choice("part", part, ("convnext", "csa", "mfe", "sse", "lge"))
         colour = make_backbone()
         fused_widths = fused_widths or colour.channels
-        self.colour = ColourStream(colour, LocalFeatures(local_widths, local_depths), fused_widths)
+        self.colour = ColourStream(colour, make_local(), fused_widths)
         self.depth: DepthStream | None = None
         if depth:
             stages = convnext(depth_widths, (1, 1, 1, 1)) if depth_widths else make_backbone()
-            self.depth = DepthStream(stages, LocalFeatures(local_widths, local_depths), colour.channels, gate_kernel)
-        self.mfe = nn.ModuleList(MFE(channels, width, dynamic) for channels in fused_widths)
-        self.sse = nn.ModuleList(SSE(width, rates) for _ in fused_widths)
-        self.lge = LGE(width, capsule_types)
-        self.double_fusion = DoubleFusion(width)
+            self.depth = DepthStream(stages, make_local(), colour.channels, None if "csa" in without else gate_kernel)
+        self.mfe = nn.ModuleList(
+            ConvNormAct(channels, width, 1) if "mfe" in without else MFE(channels, width, dynamic)
+            for channels in fused_widths
+        )
+        self.sse = nn.ModuleList([] if "sse" in without else [SSE(width, rates) for _ in fused_widths])
+        self.lge = None if "lge" in without else LGE(width, capsule_types)
+        self.double_fusion = None if "lge" in without else DoubleFusion(width)
         self.gate = Gate(width)
         self.heads = nn.ModuleDict({name: nn.Conv2d(width, 1, 3, padding=1) for name in LFSSOutput._fields})
 
     def forward(self, rgb: Tensor, depth: Tensor | None = None) -> LFSSOutput:
         """`rgb` is (B, 3, H, W) and `depth` (B, 1, H, W), both in 0..1. No depth is the same as all zeros."""
         main, l1, l2, l3, pose_map = self._features(rgb, depth)
-        features = (main, l1, l2, l3, self.double_fusion(l1, l2, l3, pose_map))
+        features = (main, l1, l2, l3, self.double_fusion(l1, l2, l3, pose_map) if self.double_fusion else pose_map)
         return LFSSOutput(*(_to_input(head(x), rgb) for head, x in zip(self.heads.values(), features, strict=True)))
 
     def infer(self, rgb: Tensor, depth: Tensor | None = None) -> Tensor:
         """The saliency map (B, 1, H, W) in 0..1, without the work that only the loss needs."""
         return _to_input(self.heads["main"](self._features(rgb, depth)[0]), rgb).float().sigmoid()
+
+    def part_of(self, path: str) -> str:
+        """The rows of the paper's Table 2."""
+        top, _, rest = path.partition(".")
+        if top not in ("colour", "depth"):
+            return {"mfe": "MFE", "sse": "SSE"}.get(top, "LGE, double fusion, gate, heads")
+        if path.endswith(".table"):
+            return "Position tables"
+        return "Backbones" if rest.startswith("backbone") else "ConvNeXts, CSA, 1×1 fusion"
 
     def _features(self, rgb: Tensor, depth: Tensor | None) -> tuple[Tensor, ...]:
         if depth is None:
@@ -104,9 +124,9 @@ class LFSS(Network):
             raise VisionkitError(f"LFSS takes rgb (B, 3, H, W) and depth (B, 1, H, W), not {shapes}.")
         encoded = self.colour(_pad(rgb), self.depth(_pad(depth)) if self.depth else None)
         levels = [mfe(x) for mfe, x in zip(self.mfe, encoded, strict=True)]
-        for i in (3, 2, 1, 0):
+        for i in reversed(range(len(self.sse))):
             levels[i] = self.sse[i](levels[i], levels[min(i + 1, 3)], levels[max(i - 1, 0)])
-        l1, l2, l3, pose_map = self.lge(levels[1:])
+        l1, l2, l3, pose_map = self.lge(levels[1:]) if self.lge else (*levels[:0:-1], levels[3])
         return self.gate(levels[0], l3), l1, l2, l3, pose_map
 
 

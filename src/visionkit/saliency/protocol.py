@@ -49,14 +49,19 @@ def apply_protocol(index: Index[S], train_sets: Sequence[str], test_sets: Sequen
 def name_sets(index: Index[S]) -> None:
     """Test images that lie in several sets, each with its own image folder, are scored set by set."""
     test = index.split("test")
-    names = [_set_folder(sample.name) for sample in test]
+    names = [set_folder(sample.name) for sample in test]
     if len(set(names)) > 1:
         for sample, name in zip(test, names, strict=True):
             sample.subset = name or "test"
 
 
-def _set_folder(name: str) -> str:
+def set_folder(name: str) -> str:
+    """The folders that name the set of an image or mask.
+
+    >>> set_folder("TestDataset/SIP/GT/scene1/4.png")
+    'SIP'
+    """
     folders = parts(name)[0].split("/")
-    while folders and place(folders.pop()).role != "image":
+    while folders and place(folders.pop()).role is None:
         pass
     return "/".join(folder for folder in folders if place(folder).names)

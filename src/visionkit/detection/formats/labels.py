@@ -91,5 +91,7 @@ def blame(file: Path, line: int | None = None, item: str = "") -> Iterator[None]
         if isinstance(error, KeyError):
             reason = f"the field {error} is missing"
         else:
-            reason = str(error) if isinstance(error, ValueError) else f"the structure is not as the format has it ({error})"
+            reason = (
+                str(error) if isinstance(error, ValueError) else f"the structure is not as the format has it ({error})"
+            )
         raise FileError(file, f"{item}: {reason}" if item else reason, line) from error

@@ -1,0 +1,4 @@
+defaults:
+  - yolov7_light
+
+scanner: 0.5

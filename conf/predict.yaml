@@ -1,0 +1,7 @@
+weights: null
+source: null
+depth: null
+output: null
+pictures: true
+batch_size: 8
+device: auto

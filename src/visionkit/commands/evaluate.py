@@ -1,0 +1,68 @@
+"""`visionkit evaluate`: a model file's scores on labelled data."""
+
+from visionkit.commands.arguments import Arguments
+from visionkit.commands.config import Config, compose, require
+from visionkit.commands.datasets import announce, read_index
+from visionkit.commands.launch import run_apart
+from visionkit.commands.load import load
+from visionkit.commands.results import write_results
+from visionkit.commands.runs import Run, create_run, refuse_used
+from visionkit.commands.tasks import get_task
+from visionkit.commands.trainer import make_trainer, quiet_lightning, score_sets
+from visionkit.data.names import SPLITS
+from visionkit.data.splits import recall
+from visionkit.errors import VisionkitError, require_choice
+from visionkit.runtime.model_file import locate_model, read_card
+from visionkit.training.hardware import process_count
+
+
+def evaluate(*overrides: str) -> Run:
+    """Score a model on a split: by default the test images that it was not trained on, or else the val images."""
+    config = compose("evaluate", Arguments.parse(overrides))
+    refuse_used(config["output"])
+    config["task"] = read_card(locate_model(require(config, "weights", "FILE"))).task
+    require(config, "dataset.root", "DIR")
+    if config["split"]:
+        require_choice("split", config["split"], SPLITS)
+    if config["depth"]:
+        require_choice("depth", config["depth"], ["none"])
+        config["dataset"]["depth"] = False
+    if process_count(config["trainer"]) > 1:
+        return run_apart(create_run(config))
+    return run_evaluation(config)
+
+
+@quiet_lightning()
+def run_evaluation(config: Config, run: Run | None = None) -> Run:
+    """The work of one process. Without a `run`, the folder is made once there are scores."""
+    model, index = load(config["weights"], "cpu"), read_index(config)
+    index.problems.refuse_errors()
+    get_task(config["task"]).adapt(index, model.pipeline)
+    left_out = 0 if config["keep_trained"] else recall(index, model.seen, config["dataset"]["group"])
+    for sample in index.samples if config["keep_trained"] else ():
+        sample.split = sample.split or "test"
+    split = config["split"] or ("test" if index.split("test") or not index.split("val") else "val")
+    left_out *= split == "test"
+    if left_out:
+        index.notes.append(left_out_note(left_out))
+    announce(index)
+    if not index.split(split):
+        others = [f"split={other}" for other in SPLITS if index.split(other)] + ["keep_trained=true"] * bool(left_out)
+        raise VisionkitError(f"{index.root} has no {split} images to score. Try {' or '.join(others)}.")
+
+    degrade = None
+    if config["scanner"]:
+        from visionkit.training.scanner import CheapScanner  # kornia is slow to import
+
+        degrade = CheapScanner(config["scanner"])
+        index.notes.append(f"The images were degraded like a cheap scanner's, at strength {config['scanner']}.")
+    trainer = make_trainer(config, precision="32-true", logger=False, enable_checkpointing=False)
+    sets = score_sets(trainer, config, model, index.split(split), degrade)
+    run = run or create_run(config)
+    if trainer.is_global_zero:
+        write_results(run, split, sets, index.notes, left_out)
+    return run
+
+
+def left_out_note(count: int) -> str:
+    return f"{count} images are left out of the test score: they, or others of their group, trained or chose the model."

@@ -1,0 +1,48 @@
+"""`visionkit summary`: parameters and multiply-adds for each part of a network."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from visionkit.commands.arguments import Arguments
+from visionkit.commands.config import compose, instantiate, require
+from visionkit.commands.tasks import get_task
+from visionkit.reports.terminal import say, show_table
+from visionkit.runtime.pipeline import Frame, stack, to_inputs
+
+
+def summary(*overrides: str) -> list[dict[str, Any]]:
+    """Count an experiment's training network, for one image of `size`. A detector is counted with one class."""
+    config = compose("train", Arguments.parse(overrides)) | {"command": "summary"}
+    if not config["task"]:
+        require(config, "experiments", "NAME")
+    with torch.device("meta"):  # shapes without numbers, so that even the full networks take no time or memory
+        factory = instantiate(config["model"], _partial_=True, pretrained=False)
+        network, pipeline = get_task(config["task"]).build(None, factory, config["size"])
+    inputs = pipeline.prepare(Frame("", np.zeros((8, 8, 3), np.uint8), "none"))[1]
+
+    parameters: Counter[str] = Counter()
+    for path, parameter in network.named_parameters():
+        parameters[network.part_of(path)] += parameter.numel()
+    with FlopCounterMode(display=False) as counter:
+        network.eval()(*to_inputs(stack([inputs]), torch.device("meta")))
+    # Each module's count includes its submodules', which are taken out again.
+    totals = {path.partition(".")[2]: sum(own.values()) for path, own in counter.flop_counts.items() if "." in path}
+    operations: Counter[str] = Counter()
+    for path, total in totals.items():
+        operations[network.part_of(path)] += total
+        above = [other for other in totals if path.startswith(f"{other}.")]
+        if above:
+            operations[network.part_of(max(above, key=len))] -= total
+
+    parameters["All"], operations["All"] = parameters.total(), counter.get_total_flops()
+    rows = [
+        {"part": part, "parameters": count, "multiply-adds": operations[part] // 2}
+        for part, count in parameters.items()
+    ]
+    say(f"{type(network).__name__} at {config['size']}×{config['size']}")
+    show_table(rows)
+    return rows

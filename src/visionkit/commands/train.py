@@ -1,0 +1,100 @@
+"""`visionkit train`: one run, a sweep of runs, or the rest of either."""
+
+import time
+from pathlib import Path
+
+from visionkit.commands.arguments import Arguments, value_of
+from visionkit.commands.config import Config, check_ranges, override
+from visionkit.commands.datasets import with_experiment
+from visionkit.commands.launch import run_apart
+from visionkit.commands.runs import Run, create_run, refuse_used, save_config
+from visionkit.commands.sweeps import Sweep, create_sweep, plan, run_sweep
+from visionkit.errors import VisionkitError
+from visionkit.media.files import existing
+from visionkit.reports.terminal import say
+
+# What may change when a run goes on. Anything else would make it another experiment.
+_RESUMABLE = ("trainer.", "launcher.", "minutes", "jobs", "workers", "cache_mb", "dataset.root", "dataset.labels")
+
+
+def train(*overrides: str) -> Run:
+    """Train a model, as in `train("experiments=sacs_lite", "dataset.root=scans")`. Returns `run.dir` and `run.metrics`.
+
+    Given a sweep, this runs it like the command line does, and returns a `Sweep`.
+    """
+    started, arguments = time.monotonic(), Arguments.parse(overrides)
+    if "resume" in arguments.values:
+        return _resume(arguments, started)
+    jobs = plan(with_experiment(arguments))
+    config = next(iter(jobs.values()))
+    refuse_used(config["output"])
+    if "" not in jobs:
+        return run_sweep(create_sweep(jobs), config["jobs"])
+    return _run(config, started)
+
+
+def sweep(*overrides: str) -> Sweep:
+    """Train every combination of comma-separated values, as in `sweep("dataset.root=scans", "seed=0,1,2")`.
+
+    A job that fails does not stop the others: see `sweep.failed`.
+    """
+    result = train("-m", *overrides)
+    if not isinstance(result, Sweep):
+        raise VisionkitError(f"{result.dir} is one run, not a sweep.")
+    return result
+
+
+def _run(config: Config, started: float, run: Run | None = None) -> Run:
+    from visionkit.commands.fit import fit  # after the arguments are checked, since Lightning is slow to import
+    from visionkit.training.hardware import process_count
+
+    if process_count(config["trainer"]) > 1 or config["launcher"]:
+        return run_apart(run or create_run(config))
+    return fit(config, started, run)
+
+
+def _resume(arguments: Arguments, started: float) -> Run:
+    changes = dict(arguments.values)
+    folder = existing(value_of("resume", changes.pop("resume")) or ".")
+    folder = folder.parents[1] if folder.name == "last.ckpt" else folder
+    if "output" in changes and Path(value_of("output", changes["output"])).resolve() == folder.resolve():
+        del changes["output"]
+    if fixed := [key for key in changes if not key.lstrip("+").startswith(_RESUMABLE)]:
+        allowed = ", ".join(key.replace("r.", "r.*") for key in _RESUMABLE)
+        raise VisionkitError(f"{fixed[0]} cannot change when a run goes on. Only these can: {allowed}.")
+    is_sweep = (folder / "sweep.json").exists()
+    runs = Sweep(folder).runs if is_sweep else [Run(folder)]
+    configs = [_changed(run, changes) for run in runs]
+    for run, config in zip(runs, configs, strict=True):
+        if _length(config) != _length(run.config):
+            (run.dir / "metrics.json").unlink(missing_ok=True)  # it is no longer finished
+        save_config(run, config)
+    if is_sweep:
+        return run_sweep(Sweep(folder), configs[0]["jobs"])
+    if runs[0].finished:
+        say(f"{folder} has finished. To extend it, give a larger trainer.max_epochs= or minutes=.")
+        return runs[0]
+    return _run(configs[0], started, runs[0])
+
+
+def _length(config: Config) -> tuple[object, ...]:
+    return config["minutes"], config["trainer"]["max_epochs"], config["trainer"].get("max_steps")
+
+
+def _changed(run: Run, changes: dict[str, str]) -> Config:
+    config = run.config
+    if config["command"] != "train":
+        raise VisionkitError(f"{run.dir} is the output of `{config['command']}`, not a training run.")
+    if config["row"] and "minutes" in changes:
+        raise VisionkitError("The rows of a table get equal steps, so minutes= does not apply.")
+    # A new length in one unit replaces the old one in the other.
+    if "trainer.max_epochs" in changes and "minutes" not in changes:
+        config["minutes"] = None
+    if "minutes" in changes and "trainer.max_epochs" not in changes:
+        config["trainer"]["max_epochs"] = -1
+    override(config, changes)
+    check_ranges(config)
+    done = len((run.dir / "history.csv").read_bytes().splitlines()) - 1 if (run.dir / "history.csv").exists() else 0
+    if 0 <= config["trainer"]["max_epochs"] < done:
+        raise VisionkitError(f"{run.dir} has trained for {done} epochs already. Give a larger trainer.max_epochs=.")
+    return config

@@ -1,0 +1,12 @@
+from .assign import Targets as Targets
+from .augment import DetectionAugment as DetectionAugment
+from .dataset import read_dataset as read_dataset
+from .loss import DetectionLoss as DetectionLoss
+from .metrics import DetectionMetrics as DetectionMetrics
+from .module import DetectionDataModule as DetectionDataModule
+from .module import DetectionModule as DetectionModule
+from .network import YOLOv7 as YOLOv7
+from .network import YOLOv7Output as YOLOv7Output
+from .pipeline import DetectionPipeline as DetectionPipeline
+from .pipeline import DetectionResult as DetectionResult
+from .scoring import score_files as score_files

@@ -1,0 +1,11 @@
+from .augment import SaliencyAugment as SaliencyAugment
+from .dataset import read_dataset as read_dataset
+from .loss import saliency_loss as saliency_loss
+from .metrics import SaliencyMetrics as SaliencyMetrics
+from .module import SaliencyDataModule as SaliencyDataModule
+from .module import SaliencyModule as SaliencyModule
+from .network import LFSS as LFSS
+from .network import LFSSOutput as LFSSOutput
+from .pipeline import SaliencyPipeline as SaliencyPipeline
+from .pipeline import SaliencyResult as SaliencyResult
+from .scoring import score_files as score_files

@@ -1,0 +1,94 @@
+"""From an image and its depth to a saliency map."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from visionkit.data.matching import Matcher, only
+from visionkit.data.names import role_of
+from visionkit.errors import FileError, VisionkitError
+from visionkit.media.depth import read_depth
+from visionkit.media.files import PICTURE_SUFFIXES, find_pictures
+from visionkit.media.images import read_header, read_image, write_image
+from visionkit.media.pixels import resize
+from visionkit.runtime.pipeline import Frame, Pipeline, Result
+from visionkit.saliency.plots import draw_map
+
+NO_DEPTH = "none"
+_ASK = "This model was trained with depth. Give it as depth=, or say depth=none to use colour alone."
+
+
+@dataclass
+class SaliencyResult(Result):
+    """`map` is (H, W) float32 in 0..1 at the image's size. It is not stretched: with nothing salient it stays dark."""
+
+    map: np.ndarray
+
+    @property
+    def levels(self) -> np.ndarray:
+        """The map as uint8, as it is written and scored."""
+        return np.rint(self.map * 255).astype(np.uint8)
+
+    def draw(self, image: np.ndarray) -> np.ndarray:
+        return draw_map(image, self.map)
+
+
+@dataclass
+class SaliencyPipeline(Pipeline[SaliencyResult]):
+    """Images are stretched to a square. `depth` is whether the network was trained with depth."""
+
+    depth: bool = True
+
+    def frames(self, images: dict[str, Path], depth: Any) -> Iterator[Frame]:
+        if self.depth and depth is None:
+            raise VisionkitError(_ASK)
+        # A source may be a whole data set, or a camera's folder of 1.png and 1_depth.png.
+        images = {name: path for name, path in images.items() if role_of(name) not in ("depth", "label")} or images
+        if not self.depth or (isinstance(depth, str) and depth == NO_DEPTH):
+            return super().frames(images, NO_DEPTH)
+        if not isinstance(depth, str | Path) or Path(depth).is_file():
+            if len(images) > 1:
+                raise VisionkitError(f"One depth map cannot serve {len(images)} images. Give depth= a folder.")
+            return super().frames(images, depth)
+        sources = {path.resolve() for path in images.values()}
+        maps = {
+            name: path for name, path in find_pictures(depth, PICTURE_SUFFIXES).items() if path.resolve() not in sources
+        }
+        maps = {name: path for name, path in maps.items() if role_of(name) == "depth"} or maps
+        found = Matcher(images, loose=True).pair(maps, shared=True)
+        if not found.keys() - {""}:
+            raise VisionkitError(f"No file in {depth} is named like any of the images, such as {next(iter(images))}.")
+        return (Frame(name, path, _Candidates(found.get(name, []))) for name, path in images.items())
+
+    def prepare(self, frame: Frame) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        header = read_header(Path(frame.image)) if isinstance(frame.image, str | Path) else None
+        image, square, source = read_image(frame.image, header), (self.size, self.size), frame.depth
+        if not self.depth:
+            return image, (resize(image, square),)
+        if source is None:
+            raise VisionkitError(_ASK)
+        if isinstance(source, _Candidates):
+            if not source:
+                raise FileError(frame.image, "has no depth map of the same name")
+            source = only(source, "depth map")
+        absent = isinstance(source, str) and source == NO_DEPTH
+        depth = np.zeros(square, np.float32) if absent else resize(read_depth(source, header), square)
+        return image, (resize(image, square), depth[..., None])
+
+    def finish(self, output: Tensor, size_wh: tuple[int, int]) -> SaliencyResult:
+        return SaliencyResult(resize(output[0].contiguous().cpu().numpy(), size_wh).clip(0, 1))
+
+    def write(self, results: Iterable[tuple[SaliencyResult, str]], folder: Path) -> str:
+        written = 0
+        for result, stem in results:
+            write_image(folder / "maps" / f"{stem}.png", result.levels)
+            written += 1
+        return f"{written} saliency map(s)"
+
+
+class _Candidates(list[Path]):
+    """The depth files that are named like an image. There should be one."""

@@ -1,0 +1,35 @@
+"""Settings that depend on the machine."""
+
+import os
+from typing import Any
+
+import torch
+from torch import nn
+
+# Below this, CPU training is bound by memory and overhead, and the casts of bfloat16 cost more than it gains.
+LARGE_NETWORK = 20_000_000
+
+
+def uses_cuda(accelerator: str) -> bool:
+    return accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+
+
+def process_count(trainer: dict[str, Any]) -> int:
+    """How many processes these Trainer arguments ask for."""
+    devices = trainer["devices"]
+    if devices in ("auto", -1):
+        devices = torch.cuda.device_count() if uses_cuda(trainer["accelerator"]) else 1
+    return (len(devices) if isinstance(devices, list) else int(devices)) * trainer["num_nodes"]
+
+
+def best_precision(network: nn.Module, accelerator: str) -> str:
+    """Mixed precision where the hardware gains from it."""
+    if uses_cuda(accelerator):
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    large = sum(parameter.numel() for parameter in network.parameters()) > LARGE_NETWORK
+    return "bf16-mixed" if large and torch.cpu._is_avx512_bf16_supported() else "32-true"
+
+
+def best_workers(accelerator: str, devices: int) -> int:
+    """Loader processes per device. On a CPU they would only take cores from the network."""
+    return min((os.cpu_count() or 1) // devices, 8) if uses_cuda(accelerator) else 0

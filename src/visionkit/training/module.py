@@ -1,0 +1,87 @@
+"""The base Lightning module. Its validation loop is the only evaluation loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities import move_data_to_device
+from torch import Tensor
+
+from visionkit.runtime.network import Network
+from visionkit.runtime.pipeline import Pipeline, to_inputs
+from visionkit.runtime.scorer import Scorer, Scores
+from visionkit.training.data import Batch
+from visionkit.training.optim import Recipe, WeightAverage
+
+
+class TaskModule(LightningModule, ABC):
+    """Trains `network` by `recipe`, or without one only evaluates it. `scores` holds the last evaluation.
+
+    `criterion` returns the named terms of the loss per image. `degrade` changes a batch of images on the device, given
+    a seed for each: in training if there is a recipe, and otherwise in evaluation.
+    """
+
+    monitor: str  # the metric that chooses the best model, and is highest for it
+    headline: tuple[str, ...]  # the metrics that are shown while training
+    sums_images = False  # whether a step's gradient is the sum over its images, and not their mean
+
+    def __init__(
+        self,
+        network: Network,
+        pipeline: Pipeline[Any],
+        recipe: Recipe | None = None,
+        criterion: Callable[..., dict[str, Tensor]] | None = None,
+        degrade: Callable[[Tensor, Sequence[int]], Tensor] | None = None,
+    ) -> None:
+        super().__init__()
+        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.pipeline, self.recipe, self.criterion, self.degrade = pipeline, recipe, criterion, degrade
+        self.average = WeightAverage(network, recipe.ema, recipe.ema_ramp) if recipe and recipe.ema else None
+        self.scores: Scores | None = None
+
+    @abstractmethod
+    def new_scorer(self) -> Scorer: ...
+
+    @property
+    def evaluated(self) -> Network:
+        """The network that is validated and saved."""
+        return cast(Network, self.average.network if self.average else self.network)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        assert self.recipe
+        return self.recipe.optimizer(self.network)
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        inputs, training = to_inputs(batch.inputs, device), self.trainer.training
+        if self.degrade and (training or not self.recipe):
+            inputs[0] = self.degrade(inputs[0], batch.seeds)
+        return Batch(inputs, move_data_to_device(batch.targets, device) if training else batch.targets, batch.seeds)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        assert self.criterion
+        terms = self.criterion(self.network(*batch.inputs), batch.targets)
+        loss = torch.stack(list(terms.values())).sum()
+        # Lightning divides by the accumulated batches and DDP by the ranks. A sum undoes both.
+        images = len(batch.seeds) * self.trainer.accumulate_grad_batches * self.trainer.world_size
+        logged = {name: term.detach() for name, term in {"loss": loss, **terms}.items()}
+        return {"loss": loss * images if self.sums_images else loss, "terms": logged}
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        if self.average:
+            self.average.update(self.network, self.global_step)
+
+    def on_validation_start(self) -> None:
+        self._scorer = self.new_scorer()
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        with torch.autocast(self.device.type, enabled=False):  # scores are those of float32, like `predict`'s
+            outputs = self.evaluated.infer(*batch.inputs)
+            for sample, output in zip(batch.targets, outputs, strict=True):
+                if sample:
+                    self._scorer.add(sample, self.pipeline.finish(output, sample.header.size_wh))
+
+    def on_validation_epoch_end(self) -> None:
+        self.scores = self._scorer.finish()
