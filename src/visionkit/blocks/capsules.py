@@ -80,7 +80,7 @@ class CapsuleRouting(nn.Module):
 
     def forward(self, poses: Tensor, activations: Tensor) -> Capsules:
         dtype = torch.promote_types(poses.dtype, torch.float32)
-        with torch.autocast(poses.device.type, enabled=False):
+        with torch.autocast("cpu" if poses.is_meta else poses.device.type, enabled=False):
             windows = self._windows(poses.to(dtype))
             matrices = windows.flatten(0, 2).unflatten(1, (-1, 4, 4))
             votes = torch.einsum("nirk,oikc->noirc", matrices, self.weight.to(dtype)).flatten(3).contiguous()

@@ -70,7 +70,7 @@ def check(*overrides: str) -> Run:
 def _spread(index: Index[Any]) -> list[Sample]:
     """Samples taken in turn from each folder, at random within it."""
     turns: dict[str, int] = {}
-    ranked = []
+    ranked: list[tuple[int, int, int]] = []
     for position in np.random.default_rng(0).permutation(len(index.samples)):
         folder = parts(index.samples[position].name)[0]
         turns[folder] = turns.get(folder, 0) + 1

@@ -73,7 +73,8 @@ def score_tables(methods: Sequence[Method], task: Task) -> tuple[list[Row], list
             for name, scores in run.metrics.get("sets", {"": run.metrics}).items():
                 sets[name, scores["split"], scores["images"]][position].append(scores)
     columns = dict.fromkeys(key for method in methods for key in method.settings)
-    texts, numbers = [], []
+    texts: list[Row] = []
+    numbers: list[Row] = []
     for (name, split, images), found in sets.items():
         means = {
             position: {key: statistics.fmean(scores[key] for scores in own) for key in task.TABLE_METRICS}
@@ -82,7 +83,7 @@ def score_tables(methods: Sequence[Method], task: Task) -> tuple[list[Row], list
         place = {"set": name} if any(name for name, _, _ in sets) else {}
         for position, own in found.items():
             settings = {key: methods[position].settings.get(key) for key in columns}
-            text = {**place, **settings, "split": split, "images": images, "seeds": len(own)}
+            text: Row = {**place, **settings, "split": split, "images": images, "seeds": len(own)}
             number = dict(text)
             for key, mean in means[position].items():
                 deviation = statistics.stdev(scores[key] for scores in own) if len(own) > 1 else None

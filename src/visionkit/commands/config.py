@@ -60,9 +60,9 @@ def compose(command: str, arguments: Arguments) -> Config:
     texts = {key: text for key, text in choices.items() if key not in groups}
     override(config, texts)
     try:
-        plain = {key: text for key in texts if (text := literal(key, texts[key])) is not None}
-        for key, text in plain.items():
-            set_key(config, key, text.replace("${", "\\${"))
+        for key, text in texts.items():
+            if (plain := literal(key, text)) is not None:  # a path is never an interpolation
+                set_key(config, key, plain.replace("${", "\\${"))
         config = OmegaConf.to_container(OmegaConf.create(config), resolve=True)
     except OmegaConfBaseException as error:
         raise VisionkitError(f"The config cannot be resolved: {str(error).splitlines()[0]}") from error
@@ -109,7 +109,7 @@ def _hydra_compose(folder: Path, name: str, overrides: list[str]) -> Any:
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Every value that is not a mapping, under its dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {f"{prefix}{key}": value}
     return flat
@@ -132,7 +132,7 @@ def override(config: Config, texts: Mapping[str, str]) -> None:
             valid = [*known, *(_trainer_keys() if key.startswith("trainer.") else ()), "experiments"]
             if key not in valid:
                 ends = [name for name in valid if name.endswith((f".{key}", f"_{key}"))]
-                raise VisionkitError(f"Unknown key '{key}'.{suggest(ends[0] if ends else key, valid)}")
+                raise VisionkitError(f"Unknown key '{key}'.{suggest(min(ends, key=len) if ends else key, valid)}")
         value = None if parse_override(typed, "").is_delete() else value_of(key, text)
         _check_type(key, value, known.get(key))
         set_key(config, key, value)

@@ -73,7 +73,7 @@ def fit(config: Config, started: float, run: Run | None = None) -> Run:
     trainer.fit(module, datamodule=data, ckpt_path=checkpoint if resuming else None)
 
     trainer.strategy.barrier()
-    trainer.callbacks, trainer.loggers = [], []
+    trainer.callbacks, trainer.loggers = [], []  # type: ignore[attr-defined]
     model = load(run.dir / "model.safetensors", "cpu", network.cpu())
     sets = score_sets(trainer, config, model, index.split(final))
     if trainer.is_global_zero:

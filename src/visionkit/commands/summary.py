@@ -8,17 +8,18 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from visionkit.commands.arguments import Arguments
-from visionkit.commands.config import compose, instantiate, require
+from visionkit.commands.config import compose, instantiate
 from visionkit.commands.tasks import get_task
+from visionkit.errors import VisionkitError
 from visionkit.reports.terminal import say, show_table
 from visionkit.runtime.pipeline import Frame, stack, to_inputs
 
 
 def summary(*overrides: str) -> list[dict[str, Any]]:
     """Count an experiment's training network, for one image of `size`. A detector is counted with one class."""
-    config = compose("train", Arguments.parse(overrides)) | {"command": "summary"}
+    config = compose("train", Arguments.parse(overrides))
     if not config["task"]:
-        require(config, "experiments", "NAME")
+        raise VisionkitError("`visionkit summary` needs experiments=NAME.")
     with torch.device("meta"):  # shapes without numbers, so that even the full networks take no time or memory
         factory = instantiate(config["model"], _partial_=True, pretrained=False)
         network, pipeline = get_task(config["task"]).build(None, factory, config["size"])

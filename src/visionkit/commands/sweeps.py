@@ -34,7 +34,7 @@ def plan(arguments: Arguments) -> dict[str, Config]:
 
     The jobs are the combinations of the values on the command line (with -m), the experiment's `grid`, and its `rows`.
     """
-    jobs = {}
+    jobs: dict[str, Config] = {}
     for chosen in _combinations(arguments.values if arguments.multirun else {}):
         base = arguments.with_values(chosen)
         config = compose("train", base)

@@ -13,7 +13,7 @@ _ROLES = {
     "label": "gt gts mask masks groundtruth truth label labels annotation annotations seg segmentation",
 }
 ROLES = {word: role for role, words in _ROLES.items() for word in words.split()}
-_FILLERS = {"data", "dataset", "datasets", "set", "ground", "jpeg", "obj"}
+_FILLERS = {"data", "dataset", "datasets", "set", "ground", "jpeg", "obj", "rgbd", "for"}
 _WORD = "|".join(ROLES)
 _ROLE_SUFFIX = re.compile(rf"(.+)[ _.-]({_WORD})(?:[ _-]\d\d?)?")
 _ROLE_PREFIX = re.compile(rf"({_WORD})[ _.-]?([\d(].*)")

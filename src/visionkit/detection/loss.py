@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import box_convert, complete_box_iou_loss
+from torchvision.ops import complete_box_iou_loss
 
 from visionkit.detection.assign import Assignment, Targets, assign, pick
 from visionkit.detection.head import STRIDES, Grid, decode_boxes
@@ -48,7 +48,9 @@ def _head_terms(logits: Tensor, grid: Grid, targets: Targets, assignment: Assign
     """One head's three terms before their gains. Masks stand in for indexing, so that no shape depends on data."""
     places, owners, positive = assignment
     chosen, priors = pick(logits, places), grid.priors()[places]
-    boxes = box_convert(decode_boxes(chosen, priors), "cxcywh", "xyxy")
+    centres, sizes = decode_boxes(chosen, priors).split(2, -1)
+    reach = sizes.clamp(min=0.01) / 2  # a smaller side can round to zero between the corners, where CIoU is 0/0
+    boxes = torch.cat([centres - reach, centres + reach], -1)
     wanted = torch.where(positive[..., None], pick(targets.boxes, owners), boxes.detach())
     box_loss = complete_box_iou_loss(boxes, wanted)
 

@@ -24,7 +24,7 @@ def layer_names() -> dict[str, str]:
         for start, branch in ((index, f"{path}.first"), (index + 10, f"{path}.second")):
             names |= {start: f"{branch}.a", start + 1: f"{branch}.b", start + 9: f"{branch}.exit"}
             names |= {start + 2 + link: f"{branch}.chain.{link}" for link in range(6)}
-    heads = {}
+    heads: dict[str, str] = {}
     for level in range(4):
         names |= {257 + level: f"lead.convs.{level}", 261 + level: f"auxiliary.convs.{level}"}
         heads |= {

@@ -22,7 +22,7 @@ def read_raw_depth(source: Any, image: Header | None = None) -> np.ndarray:
 
 
 def known(raw: np.ndarray) -> np.ndarray:
-    """Where a raw map holds a measurement. In 8-bit maps that is everywhere; in others 0, NaN and infinity are holes."""
+    """Where a raw map holds a measurement. 8-bit maps have no holes; in others they are 0, NaN and infinity."""
     return np.ones(raw.shape, bool) if raw.dtype == np.uint8 else np.isfinite(raw) & (raw != 0)
 
 

@@ -62,7 +62,7 @@ def _parse_header(path: Path) -> Header:
             stored = Header((page.imagewidth, page.imagelength), page.tags.valueof("Orientation", 1))
             return Header(stored.size_wh, format="TIFF")  # OpenCV always turns a TIFF upright
         image = Image.open(file, formats=("JPEG", "PNG", "BMP", "WEBP", "PPM"))
-        orientation = image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else 1
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
         kind = "JPEG" if image.format == "MPO" else str(image.format)
         return Header(image.size, orientation if orientation in range(1, 9) else 1, kind)
 

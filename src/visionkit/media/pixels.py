@@ -60,7 +60,7 @@ def as_array(picture: Any) -> np.ndarray:
 
 
 def to_8_bit(pixels: np.ndarray) -> np.ndarray:
-    """Floats are 0..1 if they stay near that range. Larger numbers have the fewest of 8, 10, 12… bits that hold them."""
+    """Floats under 1.5 are taken as 0..1. Larger numbers have the fewest of 8, 10, 12… bits that hold them."""
     if pixels.dtype == np.uint8:
         return pixels
     peak = float(pixels.max())

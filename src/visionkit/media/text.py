@@ -61,7 +61,7 @@ def read_xml(path: Path) -> Any:
         root = etree.fromstring(_read(path), parser)
     except etree.XMLSyntaxError as error:
         raise FileError(path, f"is not valid XML: {error.msg}", error.lineno) from error
-    declarations = root.getroottree().docinfo.internalDTD
+    declarations: Any = root.getroottree().docinfo.internalDTD
     if declarations is not None and declarations.entities():
         raise FileError(path, "declares XML entities, which label files do not need and which can exhaust memory")
     return root

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -47,8 +48,13 @@ def chart(title: str, x_label: str, y_label: str, lines: Mapping[str, Sequence[L
     axes = figure.subplots()
     handles = []
     for position, own in enumerate(lines.values()):
-        style = {"color": f"C{position % 10}", "linestyle": ("-", "--", ":")[position // 10 % 3], "linewidth": 1.3}
-        handles.append([axes.plot(x, y, marker="o" if len(x) < 4 else "", **style)[0] for x, y in own][0])  # type: ignore[arg-type]
+        style: dict[str, Any] = {
+            "color": f"C{position % 10}",
+            "linestyle": ("-", "--", ":")[position // 10 % 3],
+            "linewidth": 1.3,
+        }
+        drawn = [axes.plot(x, y, marker="o" if len(x) < 4 else "", **style) for x, y in own]
+        handles.append(drawn[0][0])
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.set_title(title, parse_math=False)
     axes.grid(alpha=0.3)

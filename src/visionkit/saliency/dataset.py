@@ -21,7 +21,7 @@ from visionkit.saliency.protocol import apply_protocol, name_sets
 
 
 class DepthFacts(NamedTuple):
-    """A raw depth map's number type, range and share of holes, and whether the object's values are above the rest."""
+    """A raw depth map's number type, range and share of holes, and whether the object's mean is above the rest's."""
 
     dtype: str
     low: float
@@ -148,8 +148,8 @@ def _inspect(sample: SaliencySample) -> None:
     sample.area = float(mask.mean())
     if sample.depth_path:
         raw = read_raw_depth(sample.depth_path, sample.header)
-        valid, inside = known(raw), resize(mask.astype(np.uint8), size_of(raw)) > 0
-        near, rest = raw[valid & inside], raw[valid & ~inside]
-        high = bool(np.median(near) > np.median(rest)) if near.size and rest.size else None
+        valid, inside = known(raw), resize(mask.view(np.uint8), size_of(raw)) > 0
+        salient, rest = raw[valid & inside], raw[valid & ~inside]
+        high = bool(salient.mean() > rest.mean()) if salient.size and rest.size else None
         low_high = (float(raw[valid].min()), float(raw[valid].max())) if valid.any() else (0.0, 0.0)
         sample.depth_facts = DepthFacts(str(raw.dtype), *low_high, 1 - float(valid.mean()), high)

@@ -52,7 +52,7 @@ def _histogram(levels: np.ndarray, mask: np.ndarray) -> np.ndarray:
     centre = []
     for axis in (1, 0):
         profile = cv2.reduce(flags, axis, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
-        centre.append(round(profile @ np.arange(len(profile)) / max(profile.sum(), 1)) + 1)
+        centre.append(round(float(profile @ np.arange(len(profile)) / max(profile.sum(), 1))) + 1)
     y, x = centre
     counts = np.zeros((4, 2, 256))
     for quadrant, window in enumerate([np.s_[:y, :x], np.s_[:y, x:], np.s_[y:, :x], np.s_[y:, x:]]):

@@ -72,7 +72,7 @@ def _depth_row(samples: list[SaliencySample]) -> dict[str, Any]:
     facts = [sample.depth_facts for sample in samples if sample.depth_facts]
     votes = Counter(fact.object_high for fact in facts)
     high, low = votes[True], votes[False]
-    # Salient objects are usually nearer than their surroundings.
+    # Salient objects are usually nearer than the rest of the scene.
     polarity = "near is bright" if high > 2 * low else "near is dark" if low > 2 * high else "unclear"
     return {
         "type": ", ".join(sorted({fact.dtype for fact in facts})),

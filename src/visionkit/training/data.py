@@ -166,7 +166,8 @@ class TaskDataModule(LightningDataModule, Generic[S]):
         )
 
     def _epoch(self) -> int:
-        return self.trainer.current_epoch if self.trainer else 0
+        # Not `current_epoch`, which after a resume still names the saved epoch when the sampler starts.
+        return self.trainer.fit_loop.epoch_progress.current.processed if self.trainer else 0
 
     def _place(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)

@@ -36,7 +36,7 @@ class TaskModule(LightningModule, ABC):
         degrade: Callable[[Tensor, Sequence[int]], Tensor] | None = None,
     ) -> None:
         super().__init__()
-        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.to(memory_format=torch.channels_last)
         self.pipeline, self.recipe, self.criterion, self.degrade = pipeline, recipe, criterion, degrade
         self.average = WeightAverage(network, recipe.ema, recipe.ema_ramp) if recipe and recipe.ema else None
         self.scores: Scores | None = None

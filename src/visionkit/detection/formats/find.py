@@ -7,7 +7,7 @@ from typing import Any
 
 from visionkit.data.lists import LIST_NAMES
 from visionkit.data.matching import Matcher
-from visionkit.data.names import fold, parts
+from visionkit.data.names import fold, parts, place
 from visionkit.data.problems import Problems
 from visionkit.detection.formats import coco, cvat, labelme, voc, yolo
 from visionkit.detection.formats.labels import Labels
@@ -57,14 +57,15 @@ def read_formats(
 
 
 def _beside_labels(texts: dict[str, Path], images: Matcher, problems: Problems) -> dict[str, Path]:
-    """The text files that are named like an image. Others in the same folders have probably lost theirs."""
+    """The text files that are named like an image. Others among the labels have probably lost theirs."""
     matched = {}
     for name, file in texts.items():
         with problems.collect():
             if images.find(name, file):
                 matched[name] = file
     folders = {parts(name)[0] for name in matched}
-    for name in texts.keys() - matched.keys():
-        if parts(name)[0] in folders and not fold(parts(name)[1]).startswith(("readme", "licen")):
+    for name in sorted(texts.keys() - matched.keys()) if matched else ():
+        folder, stem, _ = parts(name)
+        if (folder in folders or place(folder).role == "label") and not fold(stem).startswith(("readme", "licen")):
             problems.warn(texts[name], "has no image of the same name")
     return matched

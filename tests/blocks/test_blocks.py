@@ -1,0 +1,132 @@
+import copy
+import math
+
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+from torch import nn
+from torch.nn import functional as F
+
+from visionkit import VisionkitError, blocks
+
+BLOCKS = {
+    "smish": blocks.Smish,
+    "conv": lambda: blocks.ConvNormAct(8, 6, stride=2),
+    "asymmetric": lambda: blocks.AsymmetricConv2d(8, 6),
+    "mixture": lambda: blocks.DynamicConv2d(8, 6),
+    "attention": lambda: blocks.AttentionConv2d(8, 6),
+    "aspp": lambda: blocks.ASPP(8, 6),
+    "csa": lambda: blocks.CSA(8),
+    "down": lambda: blocks.Down(8, 6),
+    "eelan": lambda: blocks.EELAN(8, 4, 4, 6),
+    "sppcspc": lambda: blocks.SPPCSPC(8, 6),
+    "implicit": lambda: blocks.ImplicitConv2d(8, 6),
+}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_block_trains_on_odd_sizes_ignores_batch_mates_and_folds(name):
+    block, x = nn.Sequential(BLOCKS[name]()), torch.randn(3, 8, 7, 10, requires_grad=True)
+    block(x).square().sum().backward()
+    assert all(parameter.grad is not None for parameter in block.parameters())
+    expected = block.eval()(x)
+    torch.testing.assert_close(block(x[1:2]), expected[1:2])
+    folded = blocks.fold(copy.deepcopy(block))
+    assert not any(isinstance(module, nn.BatchNorm2d) for module in folded.modules())
+    torch.testing.assert_close(folded(x), expected)
+
+
+def test_smish_is_the_published_formula():
+    points = [-4.0, -0.5, 0.0, 2.0]
+    expected = [x * math.tanh(math.log(1 + 1 / (1 + math.exp(-x)))) for x in points]
+    assert blocks.smish(torch.tensor(points)).tolist() == pytest.approx(expected, abs=1e-6)
+
+
+def test_dynamic_convolution_convolves_each_sample_with_its_mixed_kernel():
+    conv, x = blocks.DynamicConv2d(4, 5, stride=2), torch.randn(3, 4, 7, 6)
+    nn.init.normal_(conv.bias)
+    for sample, output, shares in zip(x, conv(x), conv.router(x.mean((2, 3))).softmax(1), strict=True):
+        kernel = torch.einsum("k,koihw->oihw", shares, conv.weight)
+        torch.testing.assert_close(output, F.conv2d(sample, kernel, shares @ conv.bias, 2, 1))
+
+
+def test_attention_convolution_is_attention_between_channels():
+    conv, x = blocks.AttentionConv2d(4, 6).eval(), torch.randn(2, 4, 5, 7)
+    seen = []
+    conv.project.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    conv(x)
+    expected = F.scaled_dot_product_attention(conv.query(x).flatten(2), *conv.key_value(x).flatten(2).chunk(2, 1))
+    torch.testing.assert_close(seen[0].flatten(2), expected)
+
+
+def test_routing_follows_the_papers_procedure():
+    votes, present = torch.randn(3, 5, 4).double(), torch.rand(5).double()
+    beta_u, beta_a = torch.randn(2, 3).double()
+    r = torch.full((3, 5), 1 / 3).double()
+    for t in (1, 2, 3):
+        means, activations, densities = [], [], []
+        for j in range(3):
+            weights = r[j] * present
+            mean = weights @ votes[j] / weights.sum()
+            sigma = (weights @ (votes[j] - mean) ** 2 / weights.sum() + 1e-6).sqrt()
+            cost = (beta_u[j] + sigma.log()).sum() * weights.sum()
+            means.append(mean)
+            activations.append(torch.sigmoid(0.01 * (1 - 0.95**t) * (beta_a[j] - cost)))
+            densities.append(activations[-1] * torch.distributions.Normal(mean, sigma).log_prob(votes[j]).sum(1).exp())
+        r = torch.stack(densities) / sum(densities)
+    ours = blocks.em_routing(votes[None], present[None], beta_u, beta_a)
+    torch.testing.assert_close(ours[0][0], torch.stack(means), atol=1e-4, rtol=0)
+    torch.testing.assert_close(ours[1][0], torch.stack(activations), atol=1e-4, rtol=0)
+
+
+def test_routing_has_true_gradients_and_runs_in_float32_under_autocast():
+    routing, poses, activations = blocks.CapsuleRouting(1, 2), torch.randn(1, 16, 3, 2), torch.rand(1, 1, 3, 2)
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = routing(poses, activations).poses
+    assert torch.equal(mixed, routing(poses, activations).poses)
+    inputs = [x.double().requires_grad_() for x in (poses, activations)]
+    assert torch.autograd.gradcheck(routing.double(), inputs, fast_mode=True)
+
+
+@pytest.mark.parametrize("name", ["pvt_v2_b0", "convnext_atto", "resnet18", "mobilenetv4_conv_small"])
+def test_backbone_from_a_local_file_gives_timms_features(name, tmp_path):
+    save_file(timm.create_model(name).state_dict(), tmp_path / "weights.safetensors")
+    ours = blocks.Backbone(name, str(tmp_path / "weights.safetensors")).eval()
+    theirs = timm.create_model(name, checkpoint_path=tmp_path / "weights.safetensors").eval()
+    images = torch.rand(1, 3, 64, 96)
+    expected = theirs.forward_intermediates(ours.normalise(images), intermediates_only=True)[-4:]
+    torch.testing.assert_close(ours(images), expected)
+    assert ours.channels == [x.shape[1] for x in expected]
+
+
+def test_position_tables_do_not_count_as_pretrained():
+    backbone = blocks.Backbone("pvt_v2_b0", pretrained=False)
+    assert not backbone.pretrained_parameters()
+    backbone.pretrained, before = True, set(backbone.parameters())
+    backbone.add_position_tables(384)
+    assert set(backbone.pretrained_parameters()) == before
+    assert sorted(table.shape[-1] for table in set(backbone.parameters()) - before) == [12, 24, 48, 96]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("resnet81", "Did you mean"), ("hf-hub:someone/resnet18", "no model"), ("vit_tiny_patch16_224", "strides")],
+)
+def test_unusable_backbones_are_refused(name, message):
+    with pytest.raises(VisionkitError, match=message):
+        blocks.Backbone(name, pretrained=False)
+
+
+def test_a_failed_download_says_how_to_give_a_file(monkeypatch):
+    def offline(*args, **kwargs):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(timm.models._builder, "load_pretrained", offline)
+    with pytest.raises(VisionkitError, match="pretrained=FILE"):
+        blocks.Backbone("mobilenetv4_conv_small")

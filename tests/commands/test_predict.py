@@ -1,0 +1,119 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import put
+from PIL import Image
+
+import visionkit
+from visionkit.detection import read_dataset
+from visionkit.media.images import read_image
+
+
+def root_of(run):
+    return Path(run.config["dataset"]["root"])
+
+
+def counts(folder):
+    with Path(folder, "counts.csv").open(encoding="utf-8", newline="") as file:
+        return {row["file_name"]: int(row["count"]) for row in csv.DictReader(file)}
+
+
+def test_both_tasks_learn(sacs_run, lfss_run):
+    assert sacs_run.metrics["map50"] > 0.6
+    assert lfss_run.metrics["s_measure"] > 0.7
+
+
+@pytest.mark.parametrize("task", ["sacs", "lfss"])
+def test_predict_then_score_equals_evaluate_and_training(task, request, cli):
+    run = request.getfixturevalue(f"{task}_run")
+    root, weights = root_of(run), f"weights={run.dir / 'model.safetensors'}"
+    sources = [f"source={root}/images/val"] if task == "sacs" else [f"source={root}/val/RGB", f"depth={root}/val/depth"]
+    assert cli("evaluate", weights, f"dataset.root={root}", "output=evaluated").code == 0
+    assert cli("predict", weights, *sources, "output=predicted").code == 0
+    assert len(list(Path("predicted/pictures").iterdir())) == 9
+    labels = [root, root / ("labels/val" if task == "sacs" else "val/GT")]
+    for position, path in enumerate(labels):
+        assert cli("score", "predictions=predicted", f"labels={path}", f"output=scored{position}").code == 0
+    for folder in ("evaluated", "scored0", "scored1"):
+        metrics = json.loads(Path(folder, "metrics.json").read_text())
+        assert metrics | {"split": "val"} == pytest.approx(run.metrics, abs=1e-6)
+
+
+def test_every_kind_of_input_gives_the_same_boxes_in_the_images_pixels(sacs_run):
+    model = visionkit.load(sacs_run.dir / "model.safetensors")
+    sample = max(read_dataset(root_of(sacs_run)).split("val"), key=lambda sample: len(sample.objects))
+    pixels, result = read_image(sample.path), model.predict(str(sample.path))
+    assert result.count == len(result.boxes) > 0 and (np.diff(result.scores) <= 0).all()
+    assert np.abs(sample.boxes - result.boxes[0]).max(1).min() < 8
+    inputs = [
+        Image.open(sample.path),
+        pixels,
+        torch.tensor(pixels).permute(2, 0, 1) / 255,
+        pixels[..., 0] * np.uint16(257),
+    ]
+    streamed = next(found for found in model.stream(sample.path.parent) if found.name == sample.path.name)
+    for other in (*map(model.predict, inputs), *model.stream(inputs), streamed):
+        np.testing.assert_allclose(other.boxes, result.boxes, atol=1e-3)
+    assert result.plot().shape == pixels.shape
+
+
+def test_odd_paths_twin_names_and_a_corrupt_image(sacs_run, cli):
+    source, frame = Path("초음파 a,b [1] x=(é) ${y}"), read_image(min((root_of(sacs_run) / "images/val").iterdir()))
+    for name in ("a/1.png", "b/1.png", "a/1.jpg", "=SUM(A1).png"):
+        put(source / name, frame)
+    put(source / "a/0.png", (source / "a/1.png").read_bytes()[:500])
+    outcome = cli("predict", f"weights={sacs_run.dir}", f"source={source}", f"output={source}/out, 1")
+    assert outcome.code == 1 and "a/0.png: is damaged" in outcome.err
+    assert set(counts(source / "out, 1")) == {"a/1.png", "b/1.png", "a/1.jpg", "'=SUM(A1).png"}
+    assert len(list((source / "out, 1/pictures").rglob("*.jpg"))) == 4
+    best = json.loads((source / "out, 1/detections.json").read_text())[0]
+    assert best.keys() >= {"image_id", "file_name", "category_id", "bbox", "score"}
+    assert cli("predict", f"weights={sacs_run.dir}", f"source={source}/*/1.png", "output=globbed").code == 0
+    assert list(counts("globbed")) == ["a/1.png", "b/1.png"]
+
+
+def test_a_depth_model_asks_for_depth(lfss_run, cli):
+    model, root = visionkit.load(lfss_run.dir), root_of(lfss_run)
+    image = min((root / "val/RGB").iterdir())
+    with pytest.raises(visionkit.VisionkitError, match="depth=none"):
+        model.predict(image)
+    assert model.predict(image, depth="none").map.shape == (144, 192)
+    assert "depth=none" in cli("predict", f"weights={lfss_run.dir}", f"source={image}").err
+    assert not Path("runs").exists()
+    shutil.copytree(root / "val", "colour/val", ignore=shutil.ignore_patterns("depth"))
+    assert "depth=none" in cli("evaluate", f"weights={lfss_run.dir}", "dataset.root=colour").err
+    assert cli("evaluate", f"weights={lfss_run.dir}", "dataset.root=colour", "depth=none").code == 0
+
+
+def test_maps_are_not_stretched_and_depth_may_lie_beside_the_images(lfss_run, cli):
+    flat = np.full((50, 70, 3), 120, np.uint8)
+    for name in ("camera/1.png", "camera/1.jpg", "camera/2.png"):
+        put(Path(name), flat)
+    put(Path("camera/1_depth.png"), np.full((25, 35), 2000, np.uint16))
+    outcome = cli("predict", f"weights={lfss_run.dir}", "source=camera", "depth=camera", "output=out")
+    assert outcome.code == 1 and "2.png: has no depth map" in outcome.err
+    assert sorted(path.name for path in Path("out/maps").iterdir()) == ["1.jpg.png", "1.png.png"]
+    written, expected = (
+        np.asarray(Image.open("out/maps/1.png.png")),
+        visionkit.load(lfss_run.dir).predict(flat, "none").map,
+    )
+    np.testing.assert_allclose(written / 255, expected, atol=0.51 / 255)
+    assert np.ptp(written) < 255
+
+
+def test_score_refuses_to_pass_over_masks_without_a_map(rgbd, cli):
+    shutil.copytree(rgbd / "val/GT", "maps")
+    min(Path("maps").iterdir()).unlink()
+    assert "1 of the 5 masks have no map" in cli("score", "predictions=maps", f"labels={rgbd}").err
+
+
+def test_a_cheap_scanner_lowers_the_score_whatever_the_batch_size(sacs_run, tmp_path):
+    common = f"weights={sacs_run.dir}", f"dataset.root={root_of(sacs_run)}", "scanner=3"
+    one, many = (visionkit.evaluate(*common, f"batch_size={n}", f"output={tmp_path}/{n}").metrics for n in (1, 4))
+    assert one == pytest.approx(many, abs=1e-4)
+    assert one["map"] < sacs_run.metrics["map"]

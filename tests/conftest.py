@@ -1,0 +1,93 @@
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from helpers import TINY_LFSS, TINY_SACS
+from hypothesis import settings
+from safetensors.torch import load_file
+
+import visionkit
+from visionkit.commands.cli import main
+from visionkit.detection import YOLOv7, synthetic
+from visionkit.detection.official import from_official
+from visionkit.saliency import synthetic as scenes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("VISIONKIT_DATA"):
+        pytest.skip("needs real data: set VISIONKIT_DATA to the folder that holds ultrasound, bccd, nlpr and ecssd")
+    return Path(os.environ["VISIONKIT_DATA"]).resolve(strict=True)
+
+
+@pytest.fixture(scope="session")
+def reference(data):
+    return data.parent / "reference"
+
+
+@pytest.fixture
+def official(reference):
+    """A narrow E6E with the weights that the official code trained on bccd."""
+    network = YOLOv7(num_classes=3, width=0.1).eval()
+    network.load_state_dict(from_official(load_file(reference / "yolov7" / "weights.safetensors")))
+    return network
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs the command line in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        capsys.readouterr()
+        code = main([str(word) for word in words])
+        return Outcome(code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def scans(tmp_path_factory):
+    root = tmp_path_factory.mktemp("scans")
+    synthetic.generate(root, {"train": 16, "val": 5})
+    return root
+
+
+@pytest.fixture(scope="session")
+def rgbd(tmp_path_factory):
+    root = tmp_path_factory.mktemp("rgbd")
+    scenes.generate(root, {"train": 16, "val": 5})
+    return root
+
+
+@pytest.fixture(scope="session")
+def sacs_run(tmp_path_factory):
+    """A detector that has learned enough to count something."""
+    root = tmp_path_factory.mktemp("sacs")
+    synthetic.generate(root / "scans", {"train": 64, "val": 9})
+    settings = (
+        "size=96",
+        "model.width=0.1",
+        "trainer.max_epochs=25",
+        "trainer.check_val_every_n_epoch=10",
+        "optimizer.lr=0.01",
+    )
+    return visionkit.train(*TINY_SACS, *settings, f"dataset.root={root / 'scans'}", f"output={root / 'run'}")
+
+
+@pytest.fixture(scope="session")
+def lfss_run(tmp_path_factory):
+    root = tmp_path_factory.mktemp("lfss")
+    scenes.generate(root / "scenes", {"train": 64, "val": 9})
+    settings = "trainer.max_epochs=14", "trainer.check_val_every_n_epoch=7", "optimizer.lr=0.01"
+    return visionkit.train(*TINY_LFSS, *settings, f"dataset.root={root / 'scenes'}", f"output={root / 'run'}")

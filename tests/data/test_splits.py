@@ -1,0 +1,131 @@
+from collections import Counter
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from helpers import messages, picture, put, write_set
+from hypothesis import given
+from hypothesis import strategies as st
+
+from visionkit import VisionkitError
+from visionkit.data.groups import name_groups
+from visionkit.data.index import Index, Sample
+from visionkit.data.splits import make_splits, recall, remember
+from visionkit.detection import read_dataset
+from visionkit.media.images import read_image
+
+BOX = [("sac", 1, 1, 30, 30)]
+
+
+def index_of(names):
+    """Samples that are all unlike each other. A name always has the same fingerprint."""
+    return Index(
+        Path(),
+        [Sample(Path(name), name, fingerprint=np.random.default_rng(list(name.encode())).bytes(32)) for name in names],
+    )
+
+
+def sides(index, key):
+    found = {}
+    for sample in index.samples:
+        found.setdefault(key(sample.name), set()).add(sample.split)
+    return found
+
+
+def test_an_unsplit_set_is_dealt_6_2_2_by_its_seed():
+    def split(seed):
+        make_splits(index := index_of(f"{n}.png" for n in range(100)), seed=seed)
+        return [sample.split for sample in index.samples]
+
+    assert Counter(split(0)) == {"train": 60, "val": 20, "test": 20}
+    assert split(0) == split(0) != split(1)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "rule"),
+    [
+        ("sow{sow}_{frame}.bmp", "auto"),
+        ("images/2023_sow{sow}_left_{frame}.bmp", "auto"),
+        ("images/pig {sow}/{frame}.bmp", "auto"),
+        ("{sow}_jpg.rf.{frame}abc.jpg", "auto"),
+        ("pig {sow}/{frame}.bmp", "folder"),
+        ("{frame}-of-sow{sow}.bmp", r"sow(\d+)"),
+    ],
+)
+@given(st.lists(st.integers(5, 12), min_size=3, max_size=15), st.integers(0, 99))
+def test_no_animal_is_on_two_sides_and_no_split_is_empty(pattern, rule, frames, seed):
+    sow_of = {pattern.format(sow=sow, frame=frame): sow for sow, count in enumerate(frames) for frame in range(count)}
+    make_splits(index := index_of(sow_of), rule, seed=seed)
+    assert all(len(splits) == 1 for splits in sides(index, sow_of.get).values())
+    assert {sample.split for sample in index.samples} == {"train", "val", "test"}
+
+
+def test_the_papers_split_by_frame_is_a_setting():
+    make_splits(index := index_of(f"sow{sow}_{frame}.bmp" for sow in range(5) for frame in range(20)), "none")
+    assert all(len(splits) > 1 for splits in sides(index, lambda name: name[:4]).values())
+
+
+def test_class_folders_and_plain_numbering_are_not_taken_for_animals():
+    for names in (
+        [f"{kind}/{kind} ({n}).png" for kind in ("benign", "malignant", "normal") for n in range(9)],
+        [f"IMG_{n}.jpg" for n in range(30)],
+    ):
+        assert name_groups(names, "auto")[0] == names
+
+
+def test_too_few_groups_and_a_pattern_that_misses_are_refused():
+    make_splits(index := index_of(["a/1.png", "a/2.png", "b/1.png"]), "folder")
+    assert "2 group(s), too few" in messages(index.problems.errors)
+    with pytest.raises(VisionkitError, match="does not match b"):
+        name_groups(["sow1.png", "b.png"], r"sow\d+")
+
+
+def test_neighbouring_frames_of_real_scans_stay_together(data, tmp_path):
+    rng, scene_of = np.random.default_rng(0), {}
+    names = iter(rng.permutation(60))
+    for scene, path in enumerate(sorted((data / "ultrasound/images/val").iterdir())[::11][:20]):
+        for shift, suffix in enumerate(("png", "jpg", "bmp")):
+            frame = np.roll(read_image(path), 2 * shift, 1) * rng.normal(1 - 0.1 * shift, 0.1, (1, 1, 1))
+            frame = (frame * rng.normal(1, 0.1, (*frame.shape[:2], 1))).clip(0, 255).astype(np.uint8)
+            scene_of[put(tmp_path / f"{next(names)}.{suffix}", frame).name] = scene
+    index = Index(tmp_path, [Sample(tmp_path / name, name) for name in scene_of])
+    index.scan()
+    make_splits(index)
+    assert all(len(splits) == 1 for splits in sides(index, scene_of.get).values())
+    assert len({sample.group for sample in index.samples}) == 20
+
+
+def test_a_picture_on_both_sides_is_listed_and_kept_out_of_the_test_score(tmp_path):
+    write_set(tmp_path, dict.fromkeys(("train/a.png", "train/b.png", "val/c.png", "test/d.png", "test/e.jpg"), BOX))
+    put(tmp_path / "images/test/e.jpg", cv2.resize(picture(1), (192, 128)))
+    make_splits(index := read_dataset(tmp_path))
+    assert [str(problem).removeprefix(f"{tmp_path}/") for problem in index.problems] == [
+        "images/test/e.jpg: in test, is the same picture as images/train/b.png in train"
+    ]
+    assert recall(index, remember(index)) == 1
+    assert [sample.name for sample in index.split("test")] == ["images/test/d.png"]
+
+
+def test_validation_comes_out_of_training_and_never_out_of_test(tmp_path):
+    write_set(
+        tmp_path, {f"{split}/{n}.png": BOX for split, count in (("train", 10), ("test", 3)) for n in range(count)}
+    )
+    make_splits(index := read_dataset(tmp_path))
+    assert Counter((sample.name.split("/")[1], sample.split) for sample in index.samples) == {
+        ("train", "train"): 8,
+        ("train", "val"): 2,
+        ("test", "test"): 3,
+    }
+
+
+def test_recall_keeps_trained_animals_out_after_frames_are_added_and_renamed():
+    names = [f"sow{sow}_{frame}.bmp" for sow in range(10) for frame in range(4)]
+    make_splits(first := index_of(names))
+    held_out = {sample.name.split("_")[0] for sample in first.split("test")} | {"sow99"}
+    later = index_of([*names, *(f"sow{sow}_new.bmp" for sow in (*range(10), 99))])
+    later.samples.append(Sample(Path("copy.png"), "copy.png", fingerprint=first.split("train")[0].fingerprint))
+    left_out = recall(later, remember(first))
+    expected = [sample.name for sample in later.samples if sample.name.split("_")[0] in held_out]
+    assert [sample.name for sample in later.split("test")] == expected
+    assert left_out == len(later.samples) - len(expected)

@@ -1,0 +1,87 @@
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch.nn.utils.rnn import pad_sequence
+from torchvision.ops import box_convert
+
+from visionkit.blocks import fold
+from visionkit.detection import DetectionLoss, Targets, YOLOv7
+from visionkit.detection.assign import assign
+
+
+def count(module):
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+@pytest.mark.parametrize(
+    ("classes", "training", "folded"), [(80, 166_408_884, 151_687_420), (1, 164_889_240, 150_928_072)]
+)
+def test_parameter_counts_are_the_official_ones(classes, training, folded):
+    with torch.device("meta"):
+        network = YOLOv7(classes)
+        assert count(network) == training
+        assert count(fold(network)) - count(network.auxiliary) == folded
+
+
+def test_the_sac_papers_changes_reach_their_layers():
+    with torch.device("meta"):
+        network = YOLOv7(1, exit_activation="mish", upsampling="bicubic")
+    mish = [name for name, module in network.named_modules() if isinstance(module, torch.nn.Mish)]
+    assert len(mish) == 22 and all(name.endswith("exit.act") for name in mish)
+    assert [module.mode for module in network.modules() if isinstance(module, torch.nn.Upsample)] == ["bicubic"] * 3
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{}, {"levels": 3}, {"backbone": "mobilenetv4_conv_small"}, {"backbone": "convnext_atto", "levels": 3}],
+    ids=str,
+)
+@pytest.mark.parametrize("labels", [[[0, -1], [0, 0]], [[-1, -1], [-1, -1]]], ids=["boxes", "no box"])
+def test_every_parameter_trains_and_predictions_stand_alone(arguments, labels):
+    torch.manual_seed(0)
+    network, images = YOLOv7(1, width=0.05, pretrained=False, **arguments), torch.rand(2, 3, 70, 130)
+    boxes = torch.tensor([[[5.0, 5, 40, 60], [0, 0, 0, 0]], [[60, 10, 128, 69], [0, 0, 9, 12]]])
+    with torch.autocast("cpu", torch.bfloat16, enabled=not arguments):
+        loss = sum(DetectionLoss()(network(images), Targets(boxes, torch.tensor(labels))).values())
+    loss.backward()
+    assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in network.parameters())
+    together = network.eval().infer(images)
+    assert torch.equal(together, network.infer(images))
+    torch.testing.assert_close(network.infer(images[1:]), together[1:])
+    assert (together[..., 5] == 1).all()  # with one class, the score is the objectness
+
+
+def test_boxes_that_shrink_to_nothing_keep_the_gradient_finite():
+    output = YOLOv7(1, width=0.05)(torch.rand(2, 3, 128, 128))
+    logits = torch.full_like(output.lead, -30).requires_grad_()
+    targets = Targets(torch.tensor([[[50.0, 50, 90, 90]]] * 2), torch.zeros(2, 1, dtype=torch.long))
+    sum(DetectionLoss()(output._replace(lead=logits), targets).values()).backward()
+    assert logits.grad.isfinite().all()
+
+
+def test_decoded_output_is_the_official_codes(official, reference):
+    sample = load_file(reference / "yolov7" / "sample.safetensors")
+    torch.testing.assert_close(official.infer(sample["images"] / 255), sample["decoded"], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("case", ["one_box_each", "crowded"])
+def test_assignment_and_loss_are_the_official_codes(official, reference, case):
+    sample = load_file(reference / "yolov7" / "sample.safetensors")
+    expected = json.loads((reference / "yolov7" / "expected.json").read_text())["loss"][case]
+    rows = [sample[f"targets_{case}"][sample[f"targets_{case}"][:, 0] == image] for image in (0, 1)]
+    targets = Targets(
+        pad_sequence([box_convert(own[:, 2:], "cxcywh", "xyxy") for own in rows], batch_first=True),
+        pad_sequence([own[:, 1].long() for own in rows], batch_first=True, padding_value=-1),
+    )
+    with torch.no_grad():
+        output = official(sample["images"] / 255)
+    terms = DetectionLoss()(output, targets)
+    for name, term in terms.items():
+        assert float(term) == pytest.approx(expected[name], rel=1e-4)
+    assert 2 * float(sum(terms.values())) == pytest.approx(expected["total_times_batch"], rel=1e-4)
+    for head, coarse in (("lead", False), ("auxiliary", True)):
+        places, _, positive = assign(output.lead, output.grid, targets, coarse)
+        strides = output.grid.priors()[places[positive], 4]
+        assert [int((strides == stride).sum()) for stride in (8, 16, 32, 64)] == expected[f"{head}_positives"]

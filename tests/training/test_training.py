@@ -1,0 +1,72 @@
+import math
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from helpers import SMALL_LFSS
+from torch import nn
+
+from visionkit.blocks import Backbone
+from visionkit.saliency import LFSS
+from visionkit.training.data import EpochSampler, ImageCache
+from visionkit.training.optim import Cosine, Recipe, Triangle, WeightAverage
+from visionkit.training.scanner import CheapScanner
+
+
+def test_the_papers_schedules():
+    assert [0.05 * Triangle()(progress, 0) for progress in (0, 0.25, 0.5, 1)] == pytest.approx(
+        [0.0005, 0.02525, 0.05, 0.0005]
+    )
+    rates = [0.01 * Cosine()(epoch / 300, epoch) for epoch in (1.5, 3, 150, 300)]
+    assert rates == pytest.approx([0.005, 0.01, 0.006, 0.002], rel=1e-3)
+    assert Cosine()(0.1, 0.2) > 0.95  # a run of two epochs is not all warm-up
+
+
+def test_both_pretrained_backbones_get_a_tenth_and_only_weights_decay():
+    network = LFSS(**SMALL_LFSS)
+    network.colour.backbone.pretrained = network.depth.backbone.pretrained = True
+    optimizer = Recipe(partial(torch.optim.SGD, lr=0.05, weight_decay=1e-4), backbone_rate=0.1).optimizer(network)
+    group_of = {parameter: group for group in optimizer.param_groups for parameter in group["params"]}
+    slow = {p for module in network.modules() if isinstance(module, Backbone) for p in module.pretrained_parameters()}
+    for name, parameter in network.named_parameters():
+        assert (parameter in slow) == (".backbone." in name and not name.endswith("table"))
+        assert group_of[parameter]["peak_lr"] == pytest.approx(0.005 if parameter in slow else 0.05)
+        if name.endswith(("bias", "bn.weight", "table", "conv.weight")):
+            assert group_of[parameter]["weight_decay"] == (1e-4 if name.endswith("conv.weight") else 0)
+
+
+def test_average_follows_the_official_decay_for_weights_and_statistics():
+    network = nn.BatchNorm1d(1)
+    average = WeightAverage(network, 0.9999, 2000)
+    network.bias.data += 1
+    network.running_mean += 1
+    average.update(network, 2000)
+    expected = 1 - 0.9999 * (1 - math.exp(-1))
+    assert [float(average.network.bias), float(average.network.running_mean)] == pytest.approx([expected] * 2)
+
+
+def test_ranks_share_out_the_same_full_batches():
+    alone = list(EpochSampler(9, 4, 0, lambda: 3))
+    first, second = (list(EpochSampler(9, 4, 0, lambda: 3, rank, 2)) for rank in (0, 1))
+    assert (first, second) == (alone[::2], alone[1::2])
+    assert len(alone) == 12 and {draw.sample for draw in alone} == set(range(9))
+    assert [draw.sample for draw in alone] != [draw.sample for draw in EpochSampler(9, 4, 0, lambda: 4)]
+
+
+def test_the_cache_keeps_to_its_budget():
+    cache, loads = ImageCache(2500), []
+    for key in [*range(5)] * 2:
+        assert cache.get(key, lambda key=key: loads.append(key) or (np.full(1000, key, np.uint8),))[0][0] == key
+    assert (cache.used, loads) == (2000, [0, 1, 2, 3, 4, 2, 3, 4])
+
+
+def test_scanner_depends_on_the_seed_alone_and_leaves_the_object_visible():
+    images = torch.full((20, 3, 64, 96), 0.5)
+    images[..., 20:40, 30:60] = 0.1
+    changed = CheapScanner()(images, range(20))
+    torch.testing.assert_close(CheapScanner()(images[:1], [7]), changed[7:8])
+    torch.testing.assert_close(CheapScanner(strength=0)(images, range(20)), images)
+    assert ((changed - images).abs().mean((1, 2, 3)) > 0.005).all()
+    assert (changed[..., 23:37, 33:57].mean((1, 2, 3)) < 0.4 * changed[..., 44:, 33:57].mean((1, 2, 3))).all()
+    assert 4 <= (CheapScanner(probability=0.5)(images, range(20)) == images).flatten(1).all(1).sum() <= 16
