@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple, cast
 
 import numpy as np
 from lightning import LightningDataModule
@@ -167,7 +167,7 @@ class TaskDataModule(LightningDataModule, Generic[S]):
 
     def _epoch(self) -> int:
         # Not `current_epoch`, which after a resume still names the saved epoch when the sampler starts.
-        return self.trainer.fit_loop.epoch_progress.current.processed if self.trainer else 0
+        return cast(Any, self.trainer.fit_loop.epoch_progress.current).processed if self.trainer else 0
 
     def _place(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
