@@ -7,6 +7,7 @@ process, and leaves out the imports. The images are synthetic scans, 640×480 JP
 """
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -57,7 +58,8 @@ def generate(root: Path, count: int) -> None:
 
 def measure(python: str, program: str, root: Path) -> float:
     (root / "labels.cache").unlink(missing_ok=True)  # Ultralytics' own, so that each of its scans is a first
-    done = subprocess.run([python, "-c", program, str(root)], capture_output=True, text=True, check=True)
+    offline = os.environ | {"YOLO_OFFLINE": "true"}
+    done = subprocess.run([python, "-c", program, str(root)], env=offline, capture_output=True, text=True, check=True)
     return float(done.stdout.split()[-1])
 
 

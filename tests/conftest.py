@@ -78,7 +78,7 @@ def sacs_run(tmp_path_factory):
     settings = (
         "size=96",
         "model.width=0.1",
-        "trainer.max_epochs=25",
+        "trainer.max_epochs=36",
         "trainer.check_val_every_n_epoch=10",
         "optimizer.lr=0.01",
     )
@@ -89,5 +89,5 @@ def sacs_run(tmp_path_factory):
 def lfss_run(tmp_path_factory):
     root = tmp_path_factory.mktemp("lfss")
     scenes.generate(root / "scenes", {"train": 64, "val": 9})
-    settings = "trainer.max_epochs=14", "trainer.check_val_every_n_epoch=7", "optimizer.lr=0.01"
+    settings = "trainer.max_epochs=20", "trainer.check_val_every_n_epoch=10", "optimizer.lr=0.01"
     return visionkit.train(*TINY_LFSS, *settings, f"dataset.root={root / 'scenes'}", f"output={root / 'run'}")

@@ -239,6 +239,15 @@ def test_empty_and_missing_label_files_are_background_and_litter_is_ignored(tmp_
     assert not list(index.problems)
 
 
+def test_class_names_that_look_alike(tmp_path):
+    names = ["sac é", " sac  e\u0301\0", "Sac é"]
+    index = read_dataset(
+        write_set(tmp_path, {"a.png": [(name, i, 0, 9, 9) for i, name in enumerate(names)]}, "labelme")
+    )
+    assert list(index.classes) == ["Sac é", "sac é"]
+    assert "differ only in case" in messages(index.problems.warnings)
+
+
 def test_no_label_at_all_is_refused(tmp_path):
     put(tmp_path / "a.png", picture(0))
     put(tmp_path / "b.txt", LINE)

@@ -1,5 +1,6 @@
 """The `visionkit` command. It imports a command only to run it, so that help is instant."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -109,6 +110,8 @@ Writes report.html, table.md, table.csv and table.tex.
 
 def main(argv: Sequence[str] | None = None) -> int:
     command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a file's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if command in ("-h", "--help", "help"):
             print(HELP, end="")

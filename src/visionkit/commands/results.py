@@ -44,13 +44,14 @@ def write_results(run: Run, split: str, sets: Mapping[str, Scores], notes: list[
             Section("Learning", charts=[chart(key, "step", "", {"": [line]}) for key, line in history.items()])
         )
     for name, scores in sets.items():
+        note = f"In brackets: {get_task(config['task']).QUALITY}."
         for kind in ("worst", "best"):
             cases = {f"{case.name} ({case.quality:.2f})": _pictures(case) for case in scores.cases[kind]}
             if any(cases.values()):
                 rows = {
                     panel: {label: own[panel] for label, own in cases.items()} for panel in next(iter(cases.values()))
                 }
-                sections.append(Section(f"The {kind} cases{f' of {name}' if name else ''}", grid=rows))
+                sections.append(Section(f"The {kind} cases{f' of {name}' if name else ''}", [note], grid=rows))
     sections.append(Section("Config", text=yaml.safe_dump(config, sort_keys=False, allow_unicode=True)))
 
     write_json(run.dir / "details.json", details)

@@ -16,6 +16,7 @@ class Task(Protocol):
     LITE: str  # the experiment to use when none is named
     TABLE_METRICS: Sequence[str]  # the columns of a sweep's table
     LOWER_IS_BETTER: Sequence[str]
+    QUALITY: str  # what ranks the best and worst cases
 
     def recognise(self, names: Sequence[str]) -> bool:
         """Whether files of these relative paths look like this task's data."""

@@ -8,7 +8,7 @@ import numpy as np
 from visionkit.data.index import Index, Sample, label_files
 from visionkit.data.lists import apply_lists, find_lists
 from visionkit.data.matching import Matcher
-from visionkit.data.names import SPLITS, parts, place, role_of
+from visionkit.data.names import SPLITS, fold, parts, place, role_of
 from visionkit.data.problems import Problems
 from visionkit.data.splits import settle_given
 from visionkit.detection.formats import yolo
@@ -156,6 +156,10 @@ def _attach(index: DetectionIndex, formats: dict[str, Labels], matched: dict[str
     index.classes = declared | {name: id_ for id_, name in enumerate(extra, max(declared.values(), default=-1) + 1)}
     if len(set(index.classes.values())) < len(index.classes):  # COCO files that number their classes differently
         index.classes = {name: id_ for id_, name in enumerate(index.classes)}
+    spellings: dict[str, str] = {}
+    for name in index.classes:
+        if (first_spelling := spellings.setdefault(fold(name), name)) != name:
+            index.problems.warn(index.root, f"'{first_spelling}' and '{name}' differ only in case, but are two classes")
 
 
 def _agree(ours: list[Box], theirs: list[Box]) -> bool:

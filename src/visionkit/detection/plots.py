@@ -30,5 +30,5 @@ def draw_boxes(
         words = [name] * (len(names) > 1) + ([] if scores is None else [f"{scores[position]:.2f}"])
         if words:
             tag(box[0], box[1], " ".join(words), colour)
-    tag(0, picture.height, f"count {len(boxes)}", "white")
+    tag(0, picture.height, f"count: {len(boxes)}", "white")
     return np.asarray(picture)

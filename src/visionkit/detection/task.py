@@ -22,6 +22,7 @@ from visionkit.media.pixels import fit
 __all__ = ["generate", "read_dataset"]
 
 LITE = "sacs_lite"
+QUALITY = "the mean IoU of each true and counted box with its best match"
 LOWER_IS_BETTER = ("count_mae",)
 TABLE_METRICS = ("map50", "map", "count_mae")
 

@@ -36,7 +36,7 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(_read(path))
     except json.JSONDecodeError as error:
-        raise FileError(path, f"is not valid JSON: {error.msg}", error.lineno) from error
+        raise FileError(path, f"is not valid JSON: {error.msg}" if error.doc else "is empty", error.lineno) from error
     except UnicodeDecodeError as error:
         raise FileError(path, "is not UTF-8 text. Save it again as UTF-8") from error
     except (ValueError, RecursionError) as error:

@@ -13,7 +13,7 @@ console = Console(markup=False, highlight=False, emoji=False)
 
 def say(*lines: object) -> None:
     for line in lines:
-        console.print(str(line).encode(errors="backslashreplace").decode(), soft_wrap=True)
+        console.print(str(line), soft_wrap=True)
 
 
 def say_some(lines: Iterable[object], limit: int, where: str) -> None:

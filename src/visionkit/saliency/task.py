@@ -19,6 +19,7 @@ from visionkit.saliency.synthetic import generate
 __all__ = ["generate", "read_dataset", "recognise"]
 
 LITE = "lfss_lite"
+QUALITY = "the image's S-measure"
 LOWER_IS_BETTER = ("mae",)
 TABLE_METRICS = ("s_measure", "max_f", "max_e", "mae")
 

@@ -1,6 +1,8 @@
 """The one form that every label format is read into."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple
 from visionkit.errors import FileError
 
 Corners = tuple[float, float, float, float]
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ufeff]")
 
 
 class Box(NamedTuple):
@@ -62,9 +65,11 @@ def number(value: Any) -> float:
 
 
 def class_name(value: Any) -> str:
-    if not isinstance(value, str | int) or not str(value).strip():
+    """The name without the differences that cannot be seen: spacing, control characters and decomposed letters."""
+    text = unicodedata.normalize("NFC", str(value)) if isinstance(value, str | int) else ""
+    if not (name := " ".join(_CONTROL.sub(" ", text).split())):
         raise ValueError("an object has no class name")
-    return str(value).strip()
+    return name
 
 
 def enclose(points: Iterable[Iterable[Any]]) -> Corners:

@@ -48,7 +48,7 @@ def _read_name_list(file: Path) -> dict[int, str]:
     for position, (line, _) in enumerate(lines):
         if line != position + 1:
             raise FileError(file, "has a blank line among its names, which leaves their ids in doubt", position + 1)
-    return _distinct(file, {line - 1: name for line, name in lines})
+    return _distinct(file, {line - 1: class_name(name) for line, name in lines})
 
 
 def _distinct(file: Path, names: dict[int, str]) -> dict[int, str]:
