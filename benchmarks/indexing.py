@@ -33,7 +33,7 @@ TRAIN = """
 import resource, sys, tempfile, visionkit
 with tempfile.TemporaryDirectory() as output:
     tiny = "pretrained=false model.backbone=null model.width=0.05 model.depth=1 size=128 batch_size=32".split()
-    short = "augmentation.mosaic=1 cache_mb=200 trainer.max_steps=150 trainer.limit_val_batches=2".split()
+    short = "augmentation.mosaic=1 cache_mb=200 trainer.max_steps=150 dataset.shares=[998,1,1]".split()
     visionkit.train("experiments=sacs_lite", *tiny, *short, "dataset.root=" + sys.argv[1], "output=" + output)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000)
 """

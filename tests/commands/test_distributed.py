@@ -77,6 +77,13 @@ def test_a_steps_gradient_is_the_sum_over_its_images_on_any_number_of_ranks(scan
     )
 
 
-def test_a_batch_that_cannot_be_shared_out_is_refused(scans, cli):
+def test_ranks_started_from_outside_are_refused(scans, cli, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert "without torchrun or srun" in cli("train", f"dataset.root={scans}").err
+
+
+def test_a_batch_that_cannot_be_shared_out_is_refused_also_inside_a_slurm_allocation(scans, cli, monkeypatch):
+    for name, value in {"SLURM_NTASKS": 1, "SLURM_PROCID": 0, "SLURM_LOCALID": 0, "SLURM_JOB_NAME": "job"}.items():
+        monkeypatch.setenv(name, str(value))
     outcome = cli("train", *TINY_SACS, f"dataset.root={scans}", "batch_size=3", "trainer.devices=2")
     assert outcome.code == 1 and "cannot be shared out over 2 devices" in outcome.err

@@ -14,6 +14,7 @@ from helpers import TINY, TINY_LFSS, TINY_SACS, coco, picture, put, write_set
 from safetensors.torch import load_file
 
 import visionkit
+from visionkit.commands import runs
 from visionkit.commands.runs import Run
 from visionkit.detection import DetectionLoss
 from visionkit.training import clock
@@ -120,6 +121,22 @@ def test_a_used_output_is_refused_and_untouched(sacs_run, scans, cli):
     assert {path: path.stat().st_mtime_ns for path in sacs_run.dir.rglob("*")} == before
 
 
+def test_a_run_that_is_still_training_cannot_be_resumed(sacs_run, cli, monkeypatch):
+    monkeypatch.setattr(runs, "LOCK_WAIT", 0)
+    with sacs_run.locked():
+        assert "still being trained" in cli("train", f"resume={sacs_run.dir}", "trainer.max_epochs=99").err
+    assert sacs_run.finished
+
+
+def test_lightnings_own_settings_work(scans, cli):
+    settings = "precision=bf16-mixed gradient_clip_val=1 num_sanity_val_steps=1 limit_val_batches=1 strategy=ddp"
+    logger = "trainer.logger={_target_:lightning.pytorch.loggers.CSVLogger,save_dir:logs}"
+    overrides = (f"trainer.{setting}" for setting in settings.split())
+    run = visionkit.train(*TINY_SACS, ONE, f"dataset.root={scans}", "batch_size=4", logger, *overrides)
+    assert run.metrics["images"] == 5 and list(Path("logs").rglob("metrics.csv"))
+    assert not torch.distributed.is_initialized()
+
+
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_files(scans, cli, monkeypatch):
     calls, real = [], DetectionLoss.__call__
 
@@ -158,16 +175,24 @@ def test_minutes_fit_the_schedule_and_a_resume_keeps_the_time_used(scans, tmp_pa
     assert (history(run)[-1]["step"], history(run)[-1]["seconds"]) == ("12", "120.0")
 
 
-def test_a_killed_run_resumes_to_the_same_weights_and_can_be_extended(scans, tmp_path):
-    settings = *TINY_SACS, f"dataset.root={scans}", "trainer.max_epochs=8", "augmentation=autoaugment", "workers=1"
+@pytest.mark.parametrize(
+    ("kill", "length", "longer"),
+    [
+        (signal.SIGKILL, "trainer.max_epochs=8", "trainer.max_epochs=9"),
+        (signal.SIGTERM, "trainer.max_steps=15", "trainer.max_steps=17"),
+    ],
+)
+def test_a_killed_run_resumes_to_the_same_weights_and_can_be_extended(scans, tmp_path, kill, length, longer):
+    settings = *TINY_SACS, f"dataset.root={scans}", length, "augmentation=autoaugment", "workers=1"
     unbroken, killed = visionkit.train(*settings, f"output={tmp_path / 'a'}"), Run(tmp_path / "b")
     command = [sys.executable, "-m", "visionkit", "train", *settings, f"output={killed.dir}"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True) as process:
         while process.poll() is None and not ((killed.dir / "history.csv").exists() and len(history(killed)) >= 3):
             time.sleep(0.02)
-        os.killpg(process.pid, signal.SIGKILL)
+        os.killpg(process.pid, kill)
+    assert process.returncode == -kill
     assert not killed.finished and visionkit.load(killed.dir)
     assert visionkit.train(f"resume={killed.dir}").metrics == unbroken.metrics
     torch.testing.assert_close(weights(killed), weights(unbroken), atol=0, rtol=0)
     assert [row["loss"] for row in history(killed)] == [row["loss"] for row in history(unbroken)]
-    assert len(history(visionkit.train(f"resume={killed.dir}", "trainer.max_epochs=9"))) == 9
+    assert len(history(visionkit.train(f"resume={killed.dir}", longer))) == 9

@@ -67,7 +67,9 @@ def test_decoded_output_is_the_official_codes(official, reference):
 
 
 @pytest.mark.parametrize("case", ["one_box_each", "crowded"])
-def test_assignment_and_loss_are_the_official_codes(official, reference, case):
+@pytest.mark.parametrize("most_pairs", [10**9, 1])
+def test_assignment_and_loss_are_the_official_codes(official, reference, case, most_pairs, monkeypatch):
+    monkeypatch.setattr("visionkit.detection.assign.MOST_PAIRS", most_pairs)
     sample = load_file(reference / "yolov7" / "sample.safetensors")
     expected = json.loads((reference / "yolov7" / "expected.json").read_text())["loss"][case]
     rows = [sample[f"targets_{case}"][sample[f"targets_{case}"][:, 0] == image] for image in (0, 1)]

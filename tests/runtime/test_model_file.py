@@ -42,7 +42,9 @@ def test_unusable_model_files_are_refused(sacs_run, tmp_path, change, message):
 
 def test_a_users_own_network_loads_when_it_is_given(sacs_run, tmp_path):
     path, card = rewritten(sacs_run, tmp_path / "m.safetensors", lambda card: card.update(network="Mine"))
-    own, plain = visionkit.load(path, network=YOLOv7(**card["arguments"])), visionkit.load(sacs_run.dir)
+    network = YOLOv7(**card["arguments"])
+    visionkit.load(path, network=network)  # which must leave it fit for another call
+    own, plain = visionkit.load(path, network=network), visionkit.load(sacs_run.dir)
     assert np.array_equal(own.predict(picture(0)).candidates.scores, plain.predict(picture(0)).candidates.scores)
 
 

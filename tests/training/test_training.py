@@ -8,6 +8,10 @@ from helpers import SMALL_LFSS
 from torch import nn
 
 from visionkit.blocks import Backbone
+from visionkit.commands import fit
+from visionkit.commands.arguments import Arguments
+from visionkit.commands.config import compose
+from visionkit.commands.datasets import read_split_index
 from visionkit.saliency import LFSS
 from visionkit.training.data import EpochSampler, ImageCache
 from visionkit.training.optim import Cosine, Recipe, Triangle, WeightAverage
@@ -34,6 +38,18 @@ def test_both_pretrained_backbones_get_a_tenth_and_only_weights_decay():
         assert group_of[parameter]["peak_lr"] == pytest.approx(0.005 if parameter in slow else 0.05)
         if name.endswith(("bias", "bn.weight", "table", "conv.weight")):
             assert group_of[parameter]["weight_decay"] == (1e-4 if name.endswith("conv.weight") else 0)
+
+
+def test_synchronised_batch_norm_keeps_the_backbones_activations(scans, monkeypatch):
+    monkeypatch.setattr(fit, "uses_cuda", lambda _: True)
+    words = "experiments=sacs_lite", "pretrained=false", "trainer.devices=2", f"dataset.root={scans}"
+    outputs = []
+    for setting in ("false", "true"):
+        config = compose("train", Arguments.parse([*words, f"trainer.sync_batchnorm={setting}"]))
+        network = fit.build_modules(config, read_split_index(config))[0].network.eval()
+        outputs.append(network.backbone(torch.linspace(0, 1, 3 * 64 * 64).view(1, 3, 64, 64)))
+    assert all(isinstance(m, nn.SyncBatchNorm) for m in network.modules() if hasattr(m, "running_mean"))
+    torch.testing.assert_close(*outputs, atol=0, rtol=0)
 
 
 def test_average_follows_the_official_decay_for_weights_and_statistics():

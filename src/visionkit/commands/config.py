@@ -128,7 +128,8 @@ def override(config: Config, texts: Mapping[str, str]) -> None:
     """Set values by their dotted keys. A key must exist, unless a `+` adds it or Lightning's Trainer has it."""
     for typed, text in texts.items():
         key, known = typed.lstrip("+~"), flatten(config)
-        if key not in known and not typed.startswith("+"):
+        unsets_group = text == "null" and isinstance(config.get(key), dict)
+        if key not in known and not typed.startswith("+") and not unsets_group:
             valid = [*known, *(_trainer_keys() if key.startswith("trainer.") else ()), "experiments"]
             if key not in valid:
                 ends = [name for name in valid if name.endswith((f".{key}", f"_{key}"))]

@@ -3,7 +3,7 @@
 from visionkit.commands.arguments import Arguments
 from visionkit.commands.config import Config, compose, require
 from visionkit.commands.datasets import announce, read_index
-from visionkit.commands.launch import run_apart
+from visionkit.commands.launch import refuse_outside_ranks, run_apart
 from visionkit.commands.load import load
 from visionkit.commands.results import write_results
 from visionkit.commands.runs import Run, create_run, refuse_used
@@ -27,6 +27,7 @@ def evaluate(*overrides: str) -> Run:
     if config["depth"]:
         require_choice("depth", config["depth"], ["none"])
         config["dataset"]["depth"] = False
+    refuse_outside_ranks(config)
     if process_count(config["trainer"]) > 1:
         return run_apart(create_run(config))
     return run_evaluation(config)
@@ -42,7 +43,8 @@ def run_evaluation(config: Config, run: Run | None = None) -> Run:
     for sample in index.samples if config["keep_trained"] else ():
         sample.split = sample.split or "test"
     split = config["split"] or ("test" if index.split("test") or not index.split("val") else "val")
-    left_out *= split == "test"
+    if split != "test":
+        left_out = 0
     if left_out:
         index.notes.append(left_out_note(left_out))
     announce(index)
@@ -56,7 +58,10 @@ def run_evaluation(config: Config, run: Run | None = None) -> Run:
 
         degrade = CheapScanner(config["scanner"])
         index.notes.append(f"The images were degraded like a cheap scanner's, at strength {config['scanner']}.")
-    trainer = make_trainer(config, precision="32-true", logger=False, enable_checkpointing=False)
+    precision = config["trainer"]["precision"]
+    trainer = make_trainer(
+        config, precision="32-true" if precision == "auto" else precision, logger=False, enable_checkpointing=False
+    )
     sets = score_sets(trainer, config, model, index.split(split), degrade)
     run = run or create_run(config)
     if trainer.is_global_zero:

@@ -1,11 +1,13 @@
 """One process's work in a training run: from the config to model.safetensors and its scores."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
 import torch
 from lightning.pytorch.loggers import TensorBoardLogger
+from timm.layers import convert_sync_batchnorm
 
 from visionkit.commands.config import Config, instantiate
 from visionkit.commands.datasets import announce, read_split_index
@@ -22,9 +24,9 @@ from visionkit.errors import VisionkitError
 from visionkit.media.files import write_json
 from visionkit.reports.terminal import say
 from visionkit.runtime.model_file import ModelCard
-from visionkit.training.callbacks import BestModel, History, LastCheckpoint, ProgressBar, SafeCheckpointIO
+from visionkit.training.callbacks import BestModel, History, KeepSigterm, LastCheckpoint, ProgressBar
 from visionkit.training.clock import Clock
-from visionkit.training.hardware import best_precision, process_count
+from visionkit.training.hardware import best_precision, process_count, uses_cuda
 from visionkit.training.optim import Recipe
 
 
@@ -39,54 +41,65 @@ def fit(config: Config, started: float, run: Run | None = None) -> Run:
     announce(index)
     if not index.split("train"):
         raise VisionkitError(f"{index.root} has no training images.")
-    resuming = run is not None and (run.dir / "checkpoints" / "last.ckpt").exists()
-    module, data = _modules(config, index)
+    resuming = run is not None and run.checkpoint.exists()
+    module, data = build_modules(config, index)
     split = {"classes": getattr(module.pipeline, "names", []), **{s: [x.name for x in index.split(s)] for s in SPLITS}}
     if run and resuming and json.loads((run.dir / "split.json").read_bytes()) != split:
         raise VisionkitError(f"The images or classes in {index.root} are no longer those in {run.dir / 'split.json'}.")
 
     make_trainer(config, precision="32-true", logger=False, devices=1, num_nodes=1)  # refuse bad settings first
     run = run or create_run(config)
-    final = "test" if index.split("test") else "val"
-    closing = len(index.split("val")) + len(index.split(final))
-    clock = Clock(module.recipe.schedule, config["seed"], config["minutes"], started, closing)
-    history, checkpoint = History(run.dir / "history.csv", clock), run.dir / "checkpoints" / "last.ckpt"
-    network = module.network
-    card = ModelCard(config["task"], type(network).__name__, network.arguments, asdict(module.pipeline), seen)
-    precision = config["trainer"]["precision"]
-    nominal = config["nominal_batch_size"] or config["batch_size"]
-    trainer = make_trainer(
-        config,
-        precision=best_precision(network, config["trainer"]["accelerator"]) if precision == "auto" else precision,
-        accumulate_grad_batches=config["trainer"].get("accumulate_grad_batches")
-        or max(round(nominal / config["batch_size"]), 1),
-        logger=TensorBoardLogger(run.dir, "tensorboard", version="", default_hp_metric=False),
-        callbacks=[clock, history, BestModel(run.dir, card), ProgressBar(clock, history), LastCheckpoint(checkpoint)],
-        plugins=[SafeCheckpointIO()],
-        default_root_dir=run.dir,
+    final, network = "test" if index.split("test") else "val", module.network
+    images = len(index.split("val")), len(index.split(final))
+    clock = Clock(
+        module.recipe.schedule, config["seed"], config["trainer"].get("max_steps"), config["minutes"], started, *images
     )
-    if trainer.is_global_zero:
-        write_json(run.dir / "split.json", split)
-    parameters = sum(parameter.numel() for parameter in network.parameters()) / 1e6
-    device = f"{process_count(config['trainer'])} × {trainer.strategy.root_device.type}"
-    say(f"{type(network).__name__}, {parameters:.1f} M parameters, on {device} in {trainer.precision} → {run.dir}")
-    trainer.fit(module, datamodule=data, ckpt_path=checkpoint if resuming else None)
+    history = History(run.dir / "history.csv", clock)
+    card = ModelCard(config["task"], type(network).__name__, network.arguments, asdict(module.pipeline), seen)
+    callbacks = [clock, history, BestModel(run.dir, card), ProgressBar(clock, history), LastCheckpoint(run.checkpoint)]
+    trainer = make_trainer(config, callbacks, default_root_dir=run.dir, **_automatic(config, network, run))
+    with run.locked() if trainer.is_global_zero else nullcontext():
+        if trainer.is_global_zero:
+            write_json(run.dir / "split.json", split)
+        parameters = sum(parameter.numel() for parameter in network.parameters()) / 1e6
+        device = f"{process_count(config['trainer'])} × {trainer.strategy.root_device.type}"
+        say(f"{type(network).__name__}, {parameters:.1f} M parameters, on {device} in {trainer.precision} → {run.dir}")
+        trainer.fit(module, datamodule=data, ckpt_path=run.checkpoint if resuming else None)
 
-    trainer.strategy.barrier()
-    trainer.callbacks, trainer.loggers = [], []  # type: ignore[attr-defined]
-    model = load(run.dir / "model.safetensors", "cpu", network.cpu())
-    sets = score_sets(trainer, config, model, index.split(final))
-    if trainer.is_global_zero:
-        write_results(run, final, sets, index.notes, left_out)
+        trainer.strategy.barrier()
+        trainer.callbacks, trainer.loggers, trainer.limit_val_batches = [KeepSigterm()], [], 1.0  # type: ignore[attr-defined]
+        sets = score_sets(trainer, config, load(run.dir, "cpu", network.cpu()), index.split(final))
+        if trainer.is_global_zero:
+            write_results(run, final, sets, index.notes, left_out)
     return run
 
 
-def _modules(config: Config, index: Index[Any]) -> tuple[Any, Any]:
+def _automatic(config: Config, network: torch.nn.Module, run: Run) -> dict[str, Any]:
+    """The Trainer's arguments that the config leaves to us."""
+    given = config["trainer"]
+    ours: dict[str, Any] = {}
+    if given["precision"] == "auto":
+        ours["precision"] = best_precision(network, given["accelerator"])
+    if config["nominal_batch_size"] and "accumulate_grad_batches" not in given:
+        ours["accumulate_grad_batches"] = max(round(config["nominal_batch_size"] / config["batch_size"]), 1)
+    if "logger" not in given:
+        ours["logger"] = TensorBoardLogger(run.dir, "tensorboard", version="", default_hp_metric=False)
+    return ours
+
+
+def build_modules(config: Config, index: Index[Any]) -> tuple[Any, Any]:
+    """The Lightning module and data module that the config describes."""
     task = get_task(config["task"])
     torch.manual_seed(config["seed"])
     network, pipeline = task.build(index, instantiate(config["model"], _partial_=True), config["size"])
+    if config["trainer"]["sync_batchnorm"] and process_count(config["trainer"]) > 1:
+        if not uses_cuda(config["trainer"]["accelerator"]):
+            raise VisionkitError("trainer.sync_batchnorm works on CUDA only.")
+        network = convert_sync_batchnorm(network)
 
     options = dict(config["optimizer"])
+    if config["trainer"].get("gradient_clip_val"):
+        options.pop("fused", None)  # under mixed precision, Lightning cannot clip for a fused optimizer
     shared = {key: options.pop(key) for key in ("backbone_rate", "decay_all", "ema", "ema_ramp")}
     recipe = Recipe(
         schedule=instantiate(options.pop("schedule")), algorithm=instantiate(options, _partial_=True), **shared

@@ -24,6 +24,16 @@ def failure(run: Run) -> str:
     return error.read_text(encoding="utf-8").strip() if error.exists() else "the process was killed"
 
 
+def refuse_outside_ranks(config: dict[str, Any]) -> None:
+    """Ranks that someone else started would each make a run folder of their own."""
+    if max(int(os.environ.get(name, 1)) for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS")) > 1:
+        raise VisionkitError(
+            "Start visionkit once, without torchrun or srun. It starts its own ranks: trainer.devices=N."
+        )
+    if config["trainer"]["num_nodes"] > 1 and not config.get("launcher"):
+        raise VisionkitError("trainer.num_nodes above 1 needs `visionkit train launcher=slurm`.")
+
+
 def run_apart(run: Run) -> Run:
     """One run, with its output on this terminal."""
     if run.config.get("launcher"):
@@ -109,15 +119,20 @@ def _submit(runs: Sequence[Run]) -> Iterator[Run]:
             executor.update_parameters(
                 name="visionkit",
                 nodes=trainer["num_nodes"],
-                tasks_per_node=trainer["devices"],
+                tasks_per_node=trainer["devices"] if executor.cluster == "slurm" else 1,
                 gpus_per_node=0 if trainer["accelerator"] == "cpu" else trainer["devices"],
                 **{key: value for key, value in options.items() if value is not None},
             )
             jobs[run] = executor.submit(Job(), str(run.dir.absolute()))
         except (RuntimeError, NameError, submitit.core.utils.FailedJobError) as error:
             raise VisionkitError(f"The job could not be submitted: {str(error).splitlines()[0]}") from error
-    while jobs:
-        time.sleep(2)
-        for run in [run for run, job in jobs.items() if job.done()]:
-            del jobs[run]
-            yield run
+    try:
+        while jobs:
+            time.sleep(2)
+            for run in [run for run, job in jobs.items() if job.done()]:
+                del jobs[run]
+                yield run
+    except KeyboardInterrupt:
+        for job in jobs.values():
+            job.cancel(check=False)
+        raise

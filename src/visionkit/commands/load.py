@@ -1,11 +1,14 @@
 """`visionkit.load`: a model file, ready to predict."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
+from safetensors.torch import load_file
+
 from visionkit.commands.tasks import get_task
 from visionkit.errors import FileError
-from visionkit.runtime.model_file import locate_model, read_card, read_weights
+from visionkit.runtime.model_file import locate_model, read_card
 from visionkit.runtime.network import Network
 from visionkit.runtime.predictor import Predictor
 
@@ -21,8 +24,8 @@ def load(weights: str | Path, device: str = "auto", network: Network | None = No
     if network is None and card.network != network_type.__name__:
         raise FileError(path, f"holds a {card.network}, which is not ours. Use visionkit.load(file, network=…)")
     try:
-        network = network_type(**card.arguments, pretrained=False) if network is None else network
-        network.load_state_dict(read_weights(path))
+        network = network_type(**card.arguments, pretrained=False) if network is None else copy.deepcopy(network)
+        network.load_state_dict(load_file(path))
         pipeline = pipeline_type(**card.pipeline)
     except (TypeError, ValueError, RuntimeError) as error:
         raise FileError(path, f"does not fit the network: {' '.join(str(error).split())[:200]}") from error

@@ -3,11 +3,14 @@
 import itertools
 import json
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
 from visionkit.errors import FileError, VisionkitError
 from visionkit.media.files import OUTPUT_MARKER, existing, write_text
@@ -17,6 +20,7 @@ RESULTS = (
     *("model.safetensors", "checkpoints", "history.csv", "metrics.json", "report.html", "summary.json", "sweep.json"),
     *("detections.json", "counts.csv", "maps", "pictures", "samples.png", "table.csv", "data"),
 )
+LOCK_WAIT = 8  # seconds: the loader processes of a killed run take up to 5 to notice
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,20 @@ class Run:
     def finished(self) -> bool:
         return (self.dir / "metrics.json").exists()
 
+    @property
+    def checkpoint(self) -> Path:
+        return self.dir / "checkpoints" / "last.ckpt"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only process that trains into this folder. The system frees the lock when its holder dies."""
+        try:
+            held = FileLock(self.dir / ".lock").acquire(timeout=LOCK_WAIT)
+        except Timeout as error:
+            raise VisionkitError(f"{self.dir} is still being trained by another process.") from error
+        with held:
+            yield
+
     def _read(self, name: str) -> dict[str, Any]:
         return json.loads(existing(self.dir / name).read_bytes())
 
@@ -78,8 +96,9 @@ def create_run(config: dict[str, Any]) -> Run:
 
 
 def save_config(run: Run, config: dict[str, Any]) -> None:
-    for node, key in ((config.get("dataset", {}), "root"), (config.get("dataset", {}), "labels"), (config, "weights")):
-        if node.get(key):
+    places = (config, config.get("dataset", {}), config.get("model", {}))
+    for node, key in itertools.product(places, ("root", "labels", "weights", "pretrained")):
+        if isinstance(node.get(key), str):
             node[key] = str(Path(node[key]).absolute())
     write_text(run.dir / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 

@@ -1,12 +1,14 @@
 """Sweeps: planning the jobs, and running each in a fresh process from its saved config."""
 
+import copy
 import itertools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from visionkit.commands.arguments import Arguments, sweep_values
-from visionkit.commands.config import Config, compose, require
-from visionkit.commands.launch import failure, run_jobs
+from visionkit.commands.config import Config, compose, flatten, require, set_key
+from visionkit.commands.launch import failure, refuse_outside_ranks, run_jobs
 from visionkit.commands.runs import Run, create_run
 from visionkit.errors import VisionkitError
 from visionkit.media.files import existing, write_json
@@ -39,16 +41,12 @@ def plan(arguments: Arguments) -> dict[str, Config]:
         base = arguments.with_values(chosen)
         config = compose("train", base)
         grid = {key: _text(values) for key, values in config["grid"].items() if key not in arguments.values}
-        if config["rows"] and config["minutes"]:
-            raise VisionkitError(
-                "The rows of a table get equal steps, so minutes= does not apply. Set trainer.max_epochs=."
-            )
         for point, (row, entry) in itertools.product(_combinations(grid), (config["rows"] or {None: {}}).items()):
             own = dict(text.split("=", 1) for text in entry.get("overrides", ()))
             if clash := own.keys() & arguments.values.keys():
                 raise VisionkitError(f"{min(clash)} is what this table varies, so it cannot be set too.")
             values = {key: text for key, text in grid.items() if key not in point} | point | own
-            job = compose("train", base.with_values(values)) if values else dict(config)
+            job = compose("train", base.with_values(values)) if values else copy.deepcopy(config)
             label = ",".join([*filter(None, [row]), *(f"{key}={text}" for key, text in (chosen | point).items())])
             name = f"{len(jobs):02}_{re.sub(r'[^A-Za-z0-9_.=,+-]+', '_', label)[:80]}".rstrip("_")
             jobs[name] = _finish(job | {"rows": {}, "grid": {}, "row": row, "published": entry.get("published")}, base)
@@ -77,10 +75,24 @@ def _combinations(values: dict[str, str]) -> list[dict[str, str]]:
 def _finish(config: Config, arguments: Arguments) -> Config:
     existing(require(config, "dataset.root", "DIR"))
     require(config, "task", "saliency|detection")
-    typed = {key.lstrip("+") for key in arguments.values}
-    if (config["minutes"] or "trainer.max_steps" in typed) and "trainer.max_epochs" not in typed:
-        config["trainer"] = config["trainer"] | {"max_epochs": -1}  # the time or the steps set the length
+    settle_length(config, arguments.values)
+    refuse_outside_ranks(config)
     return config
+
+
+def settle_length(config: Config, typed: Iterable[str]) -> None:
+    """A length that is typed in epochs, steps or minutes replaces the config's in the other units."""
+    unlimited = {"trainer.max_epochs": -1, "trainer.max_steps": -1, "minutes": None}
+    values = flatten(config)
+    limited = {key for key, off in unlimited.items() if values.get(key, off) not in (off, None)}
+    # An experiment that gives steps or minutes still inherits a number of epochs.
+    chosen = limited & {key.lstrip("+") for key in typed} or limited - {"trainer.max_epochs"} or limited
+    for key in limited - chosen:
+        set_key(config, key, unlimited[key])
+    if config["row"] and config["minutes"]:
+        raise VisionkitError(
+            "The rows of a table get equal steps, so minutes= does not apply. Set trainer.max_epochs=."
+        )
 
 
 def create_sweep(jobs: dict[str, Config]) -> Sweep:

@@ -6,15 +6,25 @@ from pathlib import Path
 from visionkit.commands.arguments import Arguments, value_of
 from visionkit.commands.config import Config, check_ranges, override
 from visionkit.commands.datasets import with_experiment
-from visionkit.commands.launch import run_apart
+from visionkit.commands.launch import refuse_outside_ranks, run_apart
 from visionkit.commands.runs import Run, create_run, refuse_used, save_config
-from visionkit.commands.sweeps import Sweep, create_sweep, plan, run_sweep
+from visionkit.commands.sweeps import Sweep, create_sweep, plan, run_sweep, settle_length
 from visionkit.errors import VisionkitError
 from visionkit.media.files import existing
 from visionkit.reports.terminal import say
 
 # What may change when a run goes on. Anything else would make it another experiment.
-_RESUMABLE = ("trainer.", "launcher.", "minutes", "jobs", "workers", "cache_mb", "dataset.root", "dataset.labels")
+_RESUMABLE = (
+    "trainer.",
+    "launcher",
+    "pretrained",
+    "minutes",
+    "jobs",
+    "workers",
+    "cache_mb",
+    "dataset.root",
+    "dataset.labels",
+)
 
 
 def train(*overrides: str) -> Run:
@@ -60,15 +70,16 @@ def _resume(arguments: Arguments, started: float) -> Run:
     if "output" in changes and Path(value_of("output", changes["output"])).resolve() == folder.resolve():
         del changes["output"]
     if fixed := [key for key in changes if not key.lstrip("+").startswith(_RESUMABLE)]:
-        allowed = ", ".join(key.replace("r.", "r.*") for key in _RESUMABLE)
+        allowed = ", ".join(key + "*" * key.endswith(".") for key in _RESUMABLE)
         raise VisionkitError(f"{fixed[0]} cannot change when a run goes on. Only these can: {allowed}.")
     is_sweep = (folder / "sweep.json").exists()
     runs = Sweep(folder).runs if is_sweep else [Run(folder)]
     configs = [_changed(run, changes) for run in runs]
     for run, config in zip(runs, configs, strict=True):
-        if _length(config) != _length(run.config):
-            (run.dir / "metrics.json").unlink(missing_ok=True)  # it is no longer finished
-        save_config(run, config)
+        with run.locked():
+            if _length(config) != _length(run.config):
+                (run.dir / "metrics.json").unlink(missing_ok=True)  # it is no longer finished
+            save_config(run, config)
     if is_sweep:
         return run_sweep(Sweep(folder), configs[0]["jobs"])
     if runs[0].finished:
@@ -85,15 +96,15 @@ def _changed(run: Run, changes: dict[str, str]) -> Config:
     config = run.config
     if config["command"] != "train":
         raise VisionkitError(f"{run.dir} is the output of `{config['command']}`, not a training run.")
-    if config["row"] and "minutes" in changes:
-        raise VisionkitError("The rows of a table get equal steps, so minutes= does not apply.")
-    # A new length in one unit replaces the old one in the other.
-    if "trainer.max_epochs" in changes and "minutes" not in changes:
-        config["minutes"] = None
-    if "minutes" in changes and "trainer.max_epochs" not in changes:
-        config["trainer"]["max_epochs"] = -1
     override(config, changes)
     check_ranges(config)
+    if changes.keys() & {"minutes", "trainer.max_epochs", "trainer.max_steps"}:
+        settle_length(config, changes)
+    if "pretrained" in changes:  # the checkpoint has the weights, but the network is built first
+        if bool(config["pretrained"]) != bool(config["model"]["pretrained"]):
+            raise VisionkitError("When a run goes on, pretrained= can only say where its backbone's weights are now.")
+        config["model"]["pretrained"] = config["pretrained"]
+    refuse_outside_ranks(config)
     done = len((run.dir / "history.csv").read_bytes().splitlines()) - 1 if (run.dir / "history.csv").exists() else 0
     if 0 <= config["trainer"]["max_epochs"] < done:
         raise VisionkitError(f"{run.dir} has trained for {done} epochs already. Give a larger trainer.max_epochs=.")

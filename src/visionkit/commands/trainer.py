@@ -9,13 +9,15 @@ from typing import Any
 
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 
-from visionkit.commands.config import Config
+from visionkit.commands.config import Config, instantiate
 from visionkit.commands.tasks import get_task
 from visionkit.data.index import Sample
 from visionkit.errors import VisionkitError
 from visionkit.runtime.predictor import Predictor
 from visionkit.runtime.scorer import Scores
+from visionkit.training.callbacks import KeepSigterm, SafeCheckpointIO
 from visionkit.training.hardware import best_workers, process_count
 
 
@@ -35,17 +37,28 @@ def quiet_lightning() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def make_trainer(config: Config, **ours: Any) -> Trainer:
+def make_trainer(config: Config, callbacks: Sequence[Any] = (), **ours: Any) -> Trainer:
+    """`callbacks` come before the config's own. `ours` replace its values."""
+    given = {key: value for key, value in config["trainer"].items() if key not in ours}
     arguments = {
         "enable_progress_bar": False,
         "enable_model_summary": False,
         "use_distributed_sampler": False,
         "num_sanity_val_steps": 0,
-        **config["trainer"],
+        **instantiate(given),
         **ours,
+        "sync_batchnorm": False,  # `fit` converts the network itself, since Lightning would drop timm's activations
+        "max_steps": -1,  # the clock counts steps, since Lightning resumes in another way when it does
     }
+    # Left to itself, Lightning takes any SLURM allocation for one whose ranks have been started already.
+    queued = (config.get("launcher") or {}).get("cluster") == "slurm"
+    environment = SLURMEnvironment(auto_requeue=False) if queued else LightningEnvironment()
+    arguments["plugins"] = [environment, SafeCheckpointIO(), *arguments.get("plugins", ())]
+    arguments["callbacks"] = [KeepSigterm(), *callbacks, *arguments.get("callbacks", ())]
     if process_count(arguments) == 1:
-        arguments["sync_batchnorm"] = False
+        arguments["strategy"] = "auto"
+    if not arguments.get("limit_val_batches", 1):
+        raise VisionkitError("trainer.limit_val_batches cannot be 0: validation chooses the model that is saved.")
     try:
         return Trainer(**arguments)
     except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
@@ -63,6 +76,7 @@ def score_sets(
     """Run the validation loop over each of the sets that the samples belong to."""
     module_type, data_type = get_task(config["task"]).training_types()
     module, sets, scores = module_type(model.network, model.pipeline, degrade=degrade), defaultdict(list), {}
+    module.scores_in_float32 = config["command"] == "train"  # `evaluate` takes trainer.precision
     for sample in samples:
         sets[sample.subset].append(sample)
     for name, own in sets.items():

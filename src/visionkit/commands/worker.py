@@ -26,7 +26,10 @@ class Job:
             from visionkit.commands.fit import fit
 
             config = run.config
-            fit(config, started, run) if config["command"] == "train" else run_evaluation(config, run)
+            if config["command"] == "train":
+                fit(config, started, run)
+            else:
+                run_evaluation(config, run)
         except Exception as error:
             expected = isinstance(error, VisionkitError)
             if first or not (run.dir / ERROR_FILE).exists():

@@ -12,6 +12,7 @@ from visionkit.detection.anchors import REACH
 from visionkit.detection.head import ANCHORS_PER_CELL, STRIDES, Grid, decode_boxes
 
 BEST_IOUS = 20
+MOST_PAIRS = 30_000_000  # of boxes and candidates at once: a very crowded batch is matched a few images at a time
 
 
 class Targets(NamedTuple):
@@ -66,17 +67,24 @@ def assign(lead: Tensor, grid: Grid, targets: Targets, coarse: bool) -> Assignme
         places, valid = places.gather(1, order), valid.gather(1, order)
     logits = pick(lead, places)
     predicted = box_convert(decode_boxes(logits, grid.priors()[places]), "cxcywh", "xyxy")
-    pairs = (targets.labels >= 0)[:, :, None] & valid[:, None]  # (B, M, candidates), like all that follows
-    iou = torch.where(pairs, box_iou(targets.boxes, predicted), 0)
-    cost = torch.where(pairs, _class_cost(logits, targets.labels) - 3 * (iou + 1e-8).log(), torch.inf)
+    images = max(MOST_PAIRS // (targets.labels.shape[1] * places.shape[1]), 1)
+    parts = zip(*(x.split(images) for x in (logits, predicted, valid, *targets)), strict=True)
+    owners, positive = zip(*(_match(*part) for part in parts), strict=True)
+    return Assignment(places, torch.cat(owners), torch.cat(positive))
+
+
+def _match(logits: Tensor, predicted: Tensor, valid: Tensor, boxes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Each box takes its k cheapest candidates. Returns each candidate's box, and whether any box took it."""
+    pairs = (labels >= 0)[:, :, None] & valid[:, None]  # (B, M, candidates), like all that follows
+    iou = torch.where(pairs, box_iou(boxes, predicted), 0)
+    cost = torch.where(pairs, _class_cost(logits, labels) - 3 * (iou + 1e-8).log(), torch.inf)
 
     best = min(BEST_IOUS, cost.shape[2])
     k = iou.topk(best).values.sum(2, keepdim=True).floor().clamp(min=1)
     within_k = torch.arange(best, device=k.device) < k
     taken = torch.zeros_like(pairs).scatter(2, cost.topk(best, largest=False).indices, within_k) & pairs
     takers = taken.sum(1, keepdim=True)
-    owner = torch.where(taken | (takers > 1), cost, torch.inf).min(1).indices
-    return Assignment(places, owner, takers[:, 0] > 0)
+    return torch.where(taken | (takers > 1), cost, torch.inf).min(1).indices, takers[:, 0] > 0
 
 
 def _class_cost(logits: Tensor, labels: Tensor) -> Tensor:

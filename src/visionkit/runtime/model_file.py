@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save
-from torch import Tensor, nn
+from safetensors.torch import save
+from torch import nn
 
 from visionkit.errors import FileError
 from visionkit.media.files import existing, replacing
@@ -54,7 +54,3 @@ def read_card(path: Path) -> ModelCard:
         raise FileError(path, reason) from error
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise FileError(path, "is a safetensors file, but not a visionkit model") from error
-
-
-def read_weights(path: Path) -> dict[str, Tensor]:
-    return load_file(path)

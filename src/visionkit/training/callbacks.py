@@ -1,6 +1,8 @@
 """What a run reports and keeps. Every task uses the same callbacks, and rank 0 alone writes."""
 
 import math
+import signal
+import threading
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -34,6 +36,8 @@ class History(Callback):
     def __init__(self, path: Path, clock: Clock) -> None:
         self.path, self.clock = path, clock
         self.rows: list[dict[str, float]] = []
+        self._totals: dict[str, Any] = defaultdict(float)
+        self._batches = 0
 
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self.rows}
@@ -46,7 +50,7 @@ class History(Callback):
         return {name: float(total) / self._batches for name, total in self._totals.items()}
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._totals: dict[str, Any] = defaultdict(float)
+        self._totals.clear()
         self._batches, pl_module.scores = 0, None
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
@@ -174,3 +178,19 @@ class ProgressBar(Callback):
 
     def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
         self.on_train_end(trainer, pl_module)
+
+
+class KeepSigterm(Callback):
+    """Puts back the handler that Lightning replaces with one that exits as if the run had succeeded.
+
+    Files are whole at any moment, so the process may simply die, or wait for SLURM to queue it again.
+    """
+
+    def __init__(self) -> None:
+        self._handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if threading.current_thread() is threading.main_thread() and self._handler is not None:
+            signal.signal(signal.SIGTERM, self._handler)
+
+    on_validation_start = on_train_start

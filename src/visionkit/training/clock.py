@@ -10,55 +10,61 @@ from lightning import Callback, LightningModule, Trainer
 
 from visionkit.training.data import Batch
 
-GRACE = 10  # seconds of the closing evaluation that may fall after the time is up
+GRACE = 10  # seconds of the closing work that may fall after the time is up
 
 
 class Clock(Callback):
-    """`progress` goes from 0 to 1 over the run's steps or its `minutes`, whichever ends first.
+    """`progress` goes from 0 to 1 over the trainer's epochs, `steps` or `minutes`, whichever ends first.
 
-    The minutes count from `started`, a `time.monotonic()`, and leave time to evaluate `closing_images` at the end.
-    Rank 0 keeps the time, and a checkpoint keeps the time used.
+    The minutes count from `started`, a `time.monotonic()`. They leave time to validate `val_images` and save once more,
+    and then to score `final_images`. Rank 0 keeps the time, and a checkpoint keeps the time used.
     """
 
     def __init__(
         self,
         schedule: Callable[[float, float], float],
         seed: int = 0,
+        steps: int | None = None,
         minutes: float | None = None,
         started: float | None = None,
-        closing_images: int = 0,
+        val_images: int = 1,
+        final_images: int = 0,
     ) -> None:
-        self.schedule, self.seed, self.minutes, self.closing_images = schedule, seed, minutes, closing_images
+        self.schedule, self.seed, self.steps, self.minutes = schedule, seed, steps, minutes
         self.started = time.monotonic() if started is None else started
+        self.val_images, self.final_images = val_images, final_images
         self.progress = 0.0
         self._first_step: float | None = None
-        self._per_image: float | None = None  # seconds of evaluation
-        self._mark, self._images = 0.0, 0
+        self._pause: float | None = None  # seconds to validate and save
+        self._paused_at: float | None = None
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
     def state_dict(self) -> dict[str, Any]:
-        return {"seconds": self.seconds, "first_step": self._first_step, "per_image": self._per_image}
+        return {"seconds": self.seconds, "first_step": self._first_step, "pause": self._pause}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.started -= state_dict["seconds"]
-        self._first_step, self._per_image = state_dict["first_step"], state_dict["per_image"]
+        self._first_step, self._pause = state_dict["first_step"], state_dict["pause"]
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._first_step is None:
             self._first_step = self.seconds
-        self._steps = trainer.estimated_stepping_batches
-        self._advance(trainer)
+        limits = (trainer.estimated_stepping_batches, self.steps or 0)
+        self._steps = min((limit for limit in limits if limit > 0), default=math.inf)
+        self._begun, self._images, self._paused_at = self.seconds, 0, None
+        self._advance(trainer, pausing=False)
         trainer.should_stop = self.progress >= 1 and trainer.global_step > 0  # resumed after its last step
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._mark, self._images = self.seconds, 0
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._paused_at = self.seconds
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int) -> None:
-        # Drop path draws the same after a resume.
-        torch.manual_seed(hash((self.seed, trainer.current_epoch, batch_idx, trainer.global_rank)))
+        if self._paused_at is not None:
+            self._pause, self._paused_at = self.seconds - self._paused_at, None
+        torch.manual_seed(hash((self.seed, trainer.current_epoch, batch_idx, trainer.global_rank)))  # for drop path
         epochs = trainer.current_epoch + (batch_idx + 1) / trainer.num_training_batches
         for group in trainer.optimizers[0].param_groups:
             group["lr"] = group["peak_lr"] * self.schedule(self.progress, epochs)
@@ -67,22 +73,18 @@ class Clock(Callback):
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
         self._images += len(batch.seeds) * trainer.world_size
-        self._advance(trainer)
+        self._advance(trainer, pausing=trainer.is_last_batch)
         if self.progress >= 1:
             trainer.should_stop, trainer.check_val_every_n_epoch = True, 1  # the last weights are always validated
 
-    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._validation_start = self.seconds
-
-    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        self._per_image = (self.seconds - self._validation_start) / pl_module.scores.metrics["images"]
-
-    def _advance(self, trainer: Trainer) -> None:
-        progress = trainer.global_step / self._steps if 0 < self._steps < math.inf else 0.0
+    def _advance(self, trainer: Trainer, pausing: bool) -> None:
+        progress = trainer.global_step / self._steps
         if self.minutes and self._first_step is not None:
-            # Until one is measured, evaluating an image counts as half of training on it.
-            guess = (self.seconds - self._mark) / self._images / 2 if self._images > 16 else 0.0
-            closing = max((self._per_image or guess) * self.closing_images - GRACE, 0)
-            available = max(60 * self.minutes - closing - self._first_step, 1e-3)
-            progress = max(progress, trainer.strategy.broadcast((self.seconds - self._first_step) / available))
+            pause = self._pause
+            if pause is None:  # until it is measured, evaluating an image counts as half of training on one
+                pause = (self.seconds - self._begun) / self._images / 2 * self.val_images if self._images > 16 else 0
+            end = 60 * self.minutes - max(pause * (1 + self.final_images / self.val_images) - GRACE, 0)
+            share = (self.seconds - self._first_step) / max(end - self._first_step, 1e-3)
+            no_time_after = pausing and self.seconds + pause >= end
+            progress = max(progress, trainer.strategy.broadcast(1.0 if no_time_after else share))
         self.progress = min(progress, 1.0)

@@ -163,6 +163,7 @@ class TaskDataModule(LightningDataModule, Generic[S]):
             collate_fn=build,
             num_workers=self.workers,
             persistent_workers=self.workers > 0,
+            pin_memory=self.trainer is not None and self.trainer.strategy.root_device.type == "cuda",
         )
 
     def _epoch(self) -> int:

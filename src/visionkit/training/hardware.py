@@ -1,6 +1,5 @@
 """Settings that depend on the machine."""
 
-import os
 from typing import Any
 
 import torch
@@ -32,4 +31,5 @@ def best_precision(network: nn.Module, accelerator: str) -> str:
 
 def best_workers(accelerator: str, devices: int) -> int:
     """Loader processes per device. On a CPU they would only take cores from the network."""
-    return min((os.cpu_count() or 1) // devices, 8) if uses_cuda(accelerator) else 0
+    # torch's thread count follows what SLURM, or a sweep's `jobs`, has given this process.
+    return min(max(torch.get_num_threads() // devices, 2), 8) if uses_cuda(accelerator) else 0

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, cast
 
 import torch
@@ -26,6 +27,7 @@ class TaskModule(LightningModule, ABC):
     monitor: str  # the metric that chooses the best model, and is highest for it
     headline: tuple[str, ...]  # the metrics that are shown while training
     sums_images = False  # whether a step's gradient is the sum over its images, and not their mean
+    scores_in_float32 = True  # like `predict`, whatever the trainer's precision
 
     def __init__(
         self,
@@ -77,7 +79,7 @@ class TaskModule(LightningModule, ABC):
         self._scorer = self.new_scorer()
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        with torch.autocast(self.device.type, enabled=False):  # scores are those of float32, like `predict`'s
+        with torch.autocast(self.device.type, enabled=False) if self.scores_in_float32 else nullcontext():
             outputs = self.evaluated.infer(*batch.inputs)
             for sample, output in zip(batch.targets, outputs, strict=True):
                 if sample:
