@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import put
+from helpers import picture, put
 from PIL import Image
 
 import visionkit
@@ -104,6 +104,29 @@ def test_maps_are_not_stretched_and_depth_may_lie_beside_the_images(lfss_run, cl
     )
     np.testing.assert_allclose(written / 255, expected, atol=0.51 / 255)
     assert np.ptp(written) < 255
+
+
+def test_only_true_companions_are_passed_over_and_masks_are_never_depth(lfss_run, rgbd, cli):
+    for name in ("cat.jpg", "cat_mask.png", "man_with_mask.jpg"):
+        put(Path("photos", name), picture(0))
+    assert (
+        "1 pictures are masks"
+        in cli("predict", f"weights={lfss_run.dir}", "source=photos", "depth=none", "output=out").out
+    )
+    assert sorted(path.name for path in Path("out/maps").iterdir()) == ["cat.png", "man_with_mask.png"]
+    shutil.copytree(rgbd / "val", "set", ignore=shutil.ignore_patterns("depth"))
+    assert "named like any of the images" in cli("predict", f"weights={lfss_run.dir}", "source=set", "depth=set").err
+
+
+def test_a_lone_class_under_another_name_scores_the_same(sacs_run, cli):
+    shutil.copytree(root_of(sacs_run), "set")
+    put(Path("set/data.yaml"), "names: [Vesicle]")
+    predicted = visionkit.predict(f"weights={sacs_run.dir}", "source=set/images/val")
+    for run in (
+        visionkit.score(f"predictions={predicted.dir}", "labels=set"),
+        visionkit.evaluate(f"weights={sacs_run.dir}", "dataset.root=set"),
+    ):
+        assert run.metrics["map"] == pytest.approx(sacs_run.metrics["map"])
 
 
 def test_score_refuses_to_pass_over_masks_without_a_map(rgbd, cli):

@@ -48,6 +48,8 @@ def test_an_unsplit_set_is_dealt_6_2_2_by_its_seed():
         ("sow{sow}_{frame}.bmp", "auto"),
         ("images/2023_sow{sow}_left_{frame}.bmp", "auto"),
         ("images/pig {sow}/{frame}.bmp", "auto"),
+        ("day{frame}/Sow_0{sow}.bmp", "auto"),
+        ("{sow}-left/{frame}.bmp", "auto"),
         ("{sow}_jpg.rf.{frame}abc.jpg", "auto"),
         ("pig {sow}/{frame}.bmp", "folder"),
         ("{frame}-of-sow{sow}.bmp", r"sow(\d+)"),
@@ -105,6 +107,27 @@ def test_a_picture_on_both_sides_is_listed_and_kept_out_of_the_test_score(tmp_pa
     ]
     assert recall(index, remember(index)) == 1
     assert [sample.name for sample in index.split("test")] == ["images/test/d.png"]
+
+
+def test_an_animal_or_a_roboflow_source_on_both_given_sides_is_listed(tmp_path):
+    names = (
+        "train/sow1_1.png",
+        "val/sow1_2.png",
+        "train/p_jpg.rf.a1.png",
+        "val/p_jpg.rf.b2.png",
+        "train/x_1.png",
+        "val/x_2.png",
+    )
+    make_splits(index := read_dataset(write_set(tmp_path, dict.fromkeys(names, BOX))))
+    assert sorted(problem.message.split("'")[1] for problem in index.problems) == ["p", "sow1"]
+
+
+def test_named_subfolders_stay_whole_however_uneven():
+    names = [
+        f"{name}/{frame}.png" for name, frames in (("bella", 40), ("daisy", 3), ("rosa", 3)) for frame in range(frames)
+    ]
+    make_splits(index := index_of(names))
+    assert sorted(map(tuple, sides(index, lambda name: name[:4]).values())) == [("test",), ("train",), ("val",)]
 
 
 def test_validation_comes_out_of_training_and_never_out_of_test(tmp_path):

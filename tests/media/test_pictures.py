@@ -119,12 +119,19 @@ def test_depth_is_distance_at_full_precision_in_any_unit(tmp_path, form):
     np.testing.assert_allclose(read_depth(source), (4000.0 - MILLIMETRES) / 3200, atol=1e-6)
 
 
-@pytest.mark.parametrize("hole", [0, np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("hole", [0, np.nan, np.inf, -np.inf, -9999])
 def test_holes_take_their_neighbours_depth_and_do_not_set_the_range(hole):
     holed = MILLIMETRES.astype(np.float32)
     holed[10:50, 40:44] = hole
     np.testing.assert_allclose(read_depth(holed), read_depth(MILLIMETRES), atol=0.04)
     assert not read_depth(np.full((8, 8), hole, np.float32)).any()
+
+
+def test_65535_is_a_hole_unless_the_map_is_scaled_up_to_it():
+    holed = MILLIMETRES.copy()
+    holed[30:35, 40:45] = 65535
+    np.testing.assert_allclose(read_depth(holed), read_depth(MILLIMETRES), atol=0.06)
+    assert read_depth(np.array([[1, 65000, 65535]], np.uint16))[0].tolist() == pytest.approx([1, 535 / 65534, 0])
 
 
 def test_8_bit_depth_keeps_its_zeros_and_a_coloured_one_is_refused(tmp_path):

@@ -20,6 +20,7 @@ def triplet(root, stem, seed, layout=("RGB/{}.jpg", "depth/{}.png", "GT/{}.png")
         ("RGB/{}.jpg", "depth/{}.bmp", "GT/{}.png"),
         ("Image/{}.JPG", "Depth/{}_Depth.png", "GT/{}.png"),
         ("test_images/{}.png", "test_depth/{}.tif", "test_masks/{}.bmp"),
+        ("left/{}_ori.jpg", "disparity/{}.png", "GT/{}_GT.png"),
         ("{}.png", "{}_depth.png", "{}_gt.png"),
         ("color/rgb_{}.png", "depth/depth_{}.png", "mask/mask_{}.png"),
     ],
@@ -28,8 +29,9 @@ def test_files_pair_by_name_in_every_spelling(tmp_path, layout):
     stems = ["1", "10", "1_2", "2"]
     for seed, stem in enumerate(stems):
         triplet(tmp_path, stem, seed, layout)
-    if "/" in layout[0]:
+    if layout[0].startswith(("RGB", "Image", "test")):
         put(tmp_path / "edge/1.png", picture(9))
+        put(tmp_path / "GT_edge/1.png", picture(9))
     index = read_dataset(tmp_path)
     assert not list(index.problems)
     found = {sample.name: (sample.mask()[8].sum(), sample.depth_facts.high) for sample in index.samples}

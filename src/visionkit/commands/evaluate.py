@@ -39,7 +39,7 @@ def run_evaluation(config: Config, run: Run | None = None) -> Run:
     model, index = load(config["weights"], "cpu"), read_index(config)
     index.problems.refuse_errors()
     get_task(config["task"]).adapt(index, model.pipeline)
-    left_out = 0 if config["keep_trained"] else recall(index, model.seen, config["dataset"]["group"])
+    left_out = 0 if config["keep_trained"] else recall(index, model.seen, config["dataset"]["group"], list_twins=True)
     for sample in index.samples if config["keep_trained"] else ():
         sample.split = sample.split or "test"
     split = config["split"] or ("test" if index.split("test") or not index.split("val") else "val")

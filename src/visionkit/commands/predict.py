@@ -25,6 +25,8 @@ def predict(*overrides: str) -> Run:
     weights, images = require(config, "weights", "FILE"), find_pictures(require(config, "source", "FILE|DIR|GLOB"))
     model = load(weights, config["device"])
     frames = list(model.pipeline.frames(images, config["depth"]))
+    if len(frames) < len(images):
+        say(f"{len(images) - len(frames)} pictures are masks or depth maps of the others, and get no prediction.")
     stems = output_stems(frame.name for frame in frames)
     run, failures = create_run(config), []
 

@@ -12,6 +12,8 @@ from visionkit.data.names import fold, parts, place
 from visionkit.errors import VisionkitError
 
 _ROBOFLOW_COPY = re.compile(r"_(jpe?g|png|bmp)\.rf\.\w+$")
+_SUBJECT = re.compile(r"(?<![a-z])(sow|pig|gilt|cow|ewe|mare|animal|patient|subject)[ _#-]?0*(\d+)")
+_CLASS_WORDS = {"benign", "malignant", "normal", "positive", "negative", "pregnant", "empty", "background"}
 _FIELD = re.compile(r"[^\W_]+")
 
 
@@ -19,7 +21,7 @@ def name_groups(names: Sequence[str], rule: str) -> tuple[list[str], str]:
     """Each relative path's group under `rule` ("auto", "folder", "none" or a regular expression), and how it was found.
 
     >>> name_groups([f"sow{sow}_{frame}.bmp" for sow in (1, 2, 3) for frame in (1, 2)], "auto")
-    (['sow1', 'sow1', 'sow2', 'sow2', 'sow3', 'sow3'], "the start of the path, such as 'sow1'")
+    (['sow1', 'sow1', 'sow2', 'sow2', 'sow3', 'sow3'], "the animal or subject in the path, such as 'sow1'")
     """
     if rule == "none":
         return list(names), "nothing: each frame stands alone, as in the sac paper"
@@ -42,22 +44,40 @@ def name_groups(names: Sequence[str], rule: str) -> tuple[list[str], str]:
     return groups, f"the pattern {rule}"
 
 
-def _guess(names: Sequence[str]) -> tuple[list[str], str]:
-    """The shortest start of the path that parts the images into enough groups for a split."""
-    fields = []
+def certain_groups(names: Sequence[str]) -> list[str]:
+    """Groups that the names state outright: a numbered animal anywhere in the path, or Roboflow's source image."""
+    groups = []
     for name in names:
-        folder, stem, _ = parts(name)
-        fields.append([*place(folder).names, *_FIELD.findall(_ROBOFLOW_COPY.sub("", fold(stem)))])
+        if match := _SUBJECT.search(fold(name)):
+            groups.append(f"{match[1]}{match[2]}")
+        else:
+            stem = parts(name)[1]
+            groups.append(_ROBOFLOW_COPY.sub("", stem) if _ROBOFLOW_COPY.search(stem) else name)
+    return groups
+
+
+def _guess(names: Sequence[str]) -> tuple[list[str], str]:
+    """Numbered animals, or else the shortest start of the path that parts the images into enough groups."""
+    if sum(bool(_SUBJECT.search(fold(name))) for name in names) > len(names) / 2:
+        groups = certain_groups(names)
+        return groups, f"the animal or subject in the path, such as '{Counter(groups).most_common(1)[0][0]}'"
+    folders = [[name for name in place(parts(name)[0]).names if name not in _CLASS_WORDS] for name in names]
+    stems = (_FIELD.findall(_ROBOFLOW_COPY.sub("", fold(parts(name)[1]))) for name in names)
+    fields = [[*folder, *stem] for folder, stem in zip(folders, stems, strict=True)]
+    passed_over, depth = "", min(map(len, folders), default=0)
     for length in range(1, max(map(len, fields), default=0) + 1):
         groups = ["_".join(own[:length]) for own in fields]
         sizes = Counter(groups)
         if len(sizes) == len(names):
             break
-        # Three or four names are more often classes than animals, unless they are numbered.
-        numbered = len(sizes) < 5 and all(re.search(r"\d", group) for group in sizes)
-        if len(sizes) >= (3 if numbered else 5) and max(sizes.values()) <= 0.7 * len(names):
+        # Subfolders and numbers are deliberate. A few different words are more often classes, or stray files.
+        deliberate = length <= depth or all(re.search(r"\d", group) for group in sizes)
+        if len(sizes) >= 3 if deliberate else len(sizes) >= 5 and max(sizes.values()) <= 0.7 * len(names):
             return groups, f"the start of the path, such as '{sizes.most_common(1)[0][0]}'"
-    return list(names), "no name pattern or subfolder, since none was found"
+        if len(sizes) > 1 and not passed_over:
+            examples = " and ".join(f"'{group}'" for group, _ in sizes.most_common(2))
+            passed_over = f" ({examples} give too few groups; if they are animals, frames of one are on both sides)"
+    return list(names), f"no name pattern or subfolder{passed_over}"
 
 
 def assign_groups(samples: Sequence[Sample], rule: str) -> str:

@@ -11,12 +11,14 @@ from rich.console import Console
 from rich.progress import track
 
 from visionkit.data.duplicates import fingerprint
+from visionkit.data.names import parts
 from visionkit.data.problems import Problems
 from visionkit.errors import VisionkitError
 from visionkit.media.files import existing, named_files
 from visionkit.media.images import Header, read_header, read_thumbnail
 
 MAX_IMAGES = 500_000
+UNREAD_SUFFIXES = {".avif", ".dcm", ".exr", ".gif", ".heic", ".heif", ".jp2", ".jxl"}
 _CHUNK = 64
 
 
@@ -47,6 +49,11 @@ class Index(Generic[S]):
 
     def split(self, name: str) -> list[S]:
         return [sample for sample in self.samples if sample.split == name]
+
+    def warn_of_unread(self, files: dict[str, Path]) -> None:
+        """Say so if there are pictures of a kind that cannot be read."""
+        for suffix in sorted({parts(name)[2] for name in files} & UNREAD_SUFFIXES):
+            self.problems.warn(self.root, f"holds {suffix} files, which are not read. Convert them to PNG to use them")
 
     def scan(self, also: Callable[[S], None] | None = None) -> None:
         """Decode and fingerprint each image, and run `also` on it. A sample that fails is recorded and dropped."""

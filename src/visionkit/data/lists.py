@@ -1,5 +1,6 @@
 """Splits that come with the data as lists of names, such as `train.txt` or VOC's `ImageSets/Main/val.txt`."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,20 +11,29 @@ from visionkit.media.files import PICTURE_SUFFIXES
 from visionkit.media.text import read_lines
 
 LIST_NAMES = {**{split: split for split in SPLITS}, "valid": "val", "validation": "val", "trainval": "train"}
+_LIST_SUFFIX = re.compile(r"[_-]?(list|files|names|ids|set)$")
 
 
-def find_lists(files: dict[str, Path]) -> list[tuple[str, str, Path]]:
-    """Each list file's split, relative folder and path."""
-    names = [name for name, file in files.items() if file.suffix.lower() == ".txt" and fold(file.stem) in LIST_NAMES]
-    if any("ImageSets/Main" in name for name in names):  # VOC keeps other tasks' lists beside these
-        names = [name for name in names if "ImageSets" not in name or "ImageSets/Main" in name]
-    with_train = {parts(name)[0] for name in names if fold(parts(name)[1]) == "train"}
-    return [
-        (LIST_NAMES[fold(stem)], folder, files[name])
-        for name in names
-        for folder, stem, _ in [parts(name)]
-        if fold(stem) != "trainval" or folder not in with_train
-    ]
+def find_lists(files: dict[str, Path]) -> dict[str, str]:
+    """The relative path of each list file, and its split. Beside a test.jpg, test.txt is that image's labels."""
+    stems = {name: _LIST_SUFFIX.sub("", fold(parts(name)[1])) for name in files}
+    listlike = [name for name, stem in stems.items() if stem in LIST_NAMES]
+    pictures = {parts(name)[1] for name in listlike if parts(name)[2] in PICTURE_SUFFIXES}
+    return {
+        name: LIST_NAMES[stems[name]]
+        for name in listlike
+        if parts(name)[2] == ".txt" and parts(name)[1] not in pictures
+    }
+
+
+def apply_found_lists(index: Index[S], files: dict[str, Path]) -> None:
+    lists = find_lists(files)
+    if any("ImageSets/Main" in name for name in lists):  # VOC keeps other tasks' lists beside these
+        lists = {name: split for name, split in lists.items() if "ImageSets" not in name or "ImageSets/Main" in name}
+    lists = {
+        name: split for name, split in lists.items() if name.replace("trainval", "train") not in lists.keys() - {name}
+    }
+    apply_lists(index, [(split, parts(name)[0], files[name]) for name, split in lists.items()])
 
 
 def apply_lists(index: Index[S], lists: Iterable[tuple[str, str, Path]]) -> None:

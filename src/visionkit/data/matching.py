@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from visionkit.data.names import fold, parts, place, strip_role
+from visionkit.data.names import fold, parts, place, roles_of, strip_role
 from visionkit.errors import FileError
 from visionkit.media.files import IMAGE_SUFFIXES
 
@@ -23,14 +23,14 @@ class Matcher:
         self._loose = loose
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         self._by_place: dict[tuple[object, ...], list[str]] = defaultdict(list)
-        self._folder_names: set[str] = set()
+        self.folder_names: set[str] = set()
         for image in images:
             folder, stem, _ = parts(image)
             split, _, names = place(folder)
             key = self._key(stem)
             self._by_stem[key].append(image)
             self._by_place[key, split, names].append(image)
-            self._folder_names.update(names)
+            self.folder_names.update(names)
 
     def _key(self, stem: str) -> str:
         return strip_role(stem)[0] if self._loose else fold(stem)
@@ -42,7 +42,7 @@ class Matcher:
         key = self._key(stem)
         found = self._by_place.get((key, split, names))
         if not found:  # Folders that no image lies in say nothing, as in a path from another machine.
-            telling = self._folder_names.intersection(names)
+            telling = self.folder_names.intersection(names)
             places = {image: place(parts(image)[0]) for image in self._by_stem.get(key, ())}
             found = [
                 image
@@ -55,12 +55,18 @@ class Matcher:
     def find(self, name: str, source: Path, line: int | None = None) -> str | None:
         """The image that `name` stands for, if any. When several fit equally well, `source` is blamed."""
         found = self.candidates(name)
-        if len(found) > 1 and (suffix := parts(name)[2]) in IMAGE_SUFFIXES:
+        if (
+            len(found) > 1
+            and len({parts(image)[:2] for image in found}) == 1
+            and (suffix := parts(name)[2]) in IMAGE_SUFFIXES
+        ):
             found = [image for image in found if parts(image)[2] == suffix] or found
         if len(found) > 1:
             found = [image for image in found if f"/{name}".endswith(f"/{image}")] or found
         if len(found) > 1:
-            raise FileError(source, f"could mean {found[0]} or {found[1]}. Give those different names", line)
+            in_splits = len({place(parts(image)[0]).split for image in found}) > 1
+            advice = "Say which split is meant" if in_splits else "Give those different names"
+            raise FileError(source, f"could mean {found[0]} or {found[1]}. {advice}", line)
         return found[0] if found else None
 
     def pair(self, files: dict[str, Path], shared: bool = False) -> dict[str, list[Path]]:
@@ -76,6 +82,15 @@ class Matcher:
             for image in found:
                 pairs[image].append(file)
         return dict(pairs)
+
+
+def without_companions(pictures: dict[str, Path]) -> dict[str, Path]:
+    """The pictures less the masks and depth maps of others among them. `man_with_mask.jpg` alone is an image."""
+    suspects = {name for name, role in roles_of(pictures).items() if role in ("depth", "label")}
+    if not suspects:
+        return pictures
+    images = Matcher((name for name in pictures if name not in suspects), loose=True)
+    return {name: path for name, path in pictures.items() if not (name in suspects and images.candidates(name))}
 
 
 def only(files: list[Path], what: str) -> Path:

@@ -2,18 +2,21 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 SPLITS = ("train", "val", "test")
 _SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation|val)?(?:set|data|dataset)?")
 _ROLES = {
-    "image": "rgb image images img imgs jpegimages color colour",
-    "depth": "depth depths",
+    "image": "rgb image images img imgs jpegimages color colour ori",
+    "depth": "depth depths dep depthmap depthmaps disparity",
     "label": "gt gts mask masks groundtruth truth label labels annotation annotations seg segmentation",
 }
 ROLES = {word: role for role, words in _ROLES.items() for word in words.split()}
 _FILLERS = {"data", "dataset", "datasets", "set", "ground", "jpeg", "obj", "rgbd", "for"}
+_OUTLINES = {"edge", "edges", "contour", "contours", "boundary"}
+_SHORT_SPLITS = {"tr": "train", "te": "test"}  # DUTS-TR
 _WORD = "|".join(ROLES)
 _ROLE_SUFFIX = re.compile(rf"(.+)[ _.-]({_WORD})(?:[ _-]\d\d?)?")
 _ROLE_PREFIX = re.compile(rf"({_WORD})[ _.-]?([\d(].*)")
@@ -52,14 +55,19 @@ def place(folder: str) -> Place:
     names = []
     for part in folder.split("/"):
         own = words(part)
+        if len(own) > 1:
+            own[-1] = _SHORT_SPLITS.get(own[-1], own[-1])
         splits = [match[1] for word in own if (match := _SPLIT.fullmatch(word))]
         roles = [ROLES[word] for word in own if word in ROLES]
+        rest = [word for word in own if not (word in ROLES or word in _FILLERS or _SPLIT.fullmatch(word))]
+        if roles and rest and (role or _OUTLINES.intersection(rest)):  # images/with_mask, GT_edge
+            roles, rest = [], own
         role = roles[-1] if roles else role
         if splits and roles:
             weak_split = splits[0]
         elif splits:
-            split = splits[0]
-        if rest := [word for word in own if not (word in ROLES or word in _FILLERS or _SPLIT.fullmatch(word))]:
+            split = "val" if own == ["test", "in", "train"] else splits[0]
+        if rest:
             names.append("_".join(rest))
     return Place(split or weak_split, role, tuple(names))
 
@@ -94,3 +102,11 @@ def role_of(name: str) -> str | None:
     folder, stem, _ = parts(name)
     by_stem, by_folder = strip_role(stem)[1], place(folder).role
     return by_folder if by_folder in ("depth", "label") and by_stem == "image" else by_stem or by_folder
+
+
+def roles_of(names: Iterable[str]) -> dict[str, str | None]:
+    """Each picture's role. In `segmentation/scans` and `segmentation/masks`, the outer folder says nothing."""
+    roles = {name: role_of(name) for name in names}
+    if {"image", None}.isdisjoint(roles.values()):
+        return {name: role_of("/".join(name.split("/")[-2:])) for name in roles}
+    return roles

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from visionkit.data.duplicates import SAME, Fingerprints
-from visionkit.data.groups import assign_groups, name_groups
+from visionkit.data.groups import assign_groups, certain_groups, name_groups
 from visionkit.data.index import Index, S, Sample
 from visionkit.data.names import SPLITS
 from visionkit.errors import VisionkitError
@@ -14,15 +14,20 @@ Seen = Mapping[str, Sequence[str]]  # a split → the fingerprints of its images
 
 
 def settle_given(index: Index[S]) -> None:
-    """Make the splits found on disk all or nothing: an image outside them is left out."""
+    """Decide what becomes of the images that lie outside the splits found on disk."""
     given = {sample.split for sample in index.samples} - {None}
-    if given == {"train"}:  # labelling tools export everything as "train"
+    outside = [sample for sample in index.samples if sample.split is None]
+    if given == {"train"} and not outside:  # labelling tools export everything as "train"
         for sample in index.samples:
             sample.split = None
+    elif given and outside and (given == {"train"} or "train" not in given):
+        split = "test" if "train" in given else "train"
+        index.notes.append(f"{len(outside)} images in no split, such as {outside[0].name}, are taken for {split}.")
+        for sample in outside:
+            sample.split = split
     elif given:
-        for sample in index.samples:
-            if sample.split is None:
-                index.problems.warn(sample.path, "is in none of the splits, so it is left out")
+        for sample in outside:
+            index.problems.warn(sample.path, "is in none of the splits, so it is left out")
         index.samples = [sample for sample in index.samples if sample.split]
 
 
@@ -76,22 +81,30 @@ def _deal(groups: Mapping[str, Sequence[Sample]], shares: Mapping[str, float], s
             sample.split = split
 
 
+def _kind(distance: int) -> str:
+    return "the same picture as" if distance <= SAME else "a near-duplicate of"
+
+
 def _list_leaks(index: Index[S], group: str) -> None:
     earlier: list[S] = []
     for split in SPLITS:
         fingerprints = Fingerprints([sample.fingerprint for sample in earlier])
         for sample in index.split(split) if earlier else ():
             if found := fingerprints.nearest(sample.fingerprint):
-                twin, kind = earlier[found[0]], "the same picture as" if found[1] <= SAME else "a near-duplicate of"
-                index.problems.warn(sample.path, f"in {split}, is {kind} {twin.name} in {twin.split}")
+                twin = earlier[found[0]]
+                index.problems.warn(sample.path, f"in {split}, is {_kind(found[1])} {twin.name} in {twin.split}")
         earlier += index.split(split)
-    if group not in ("auto", "none"):
-        sides: dict[str, S] = {}
-        for sample, name in zip(earlier, name_groups([sample.name for sample in earlier], group)[0], strict=True):
-            if (first := sides.setdefault(name, sample)).split != sample.split:
-                index.problems.warn(
-                    sample.path, f"in {sample.split}, shares group '{name}' with {first.name} in {first.split}"
-                )
+    names = [sample.name for sample in earlier]
+    # A guess from the start of the names is good enough to split by, but not to accuse a given split.
+    groups = certain_groups(names) if group == "auto" else name_groups(names, group)[0]
+    sides: dict[str, dict[str | None, S]] = defaultdict(dict)
+    for sample, name in zip(earlier, groups, strict=True):
+        sides[name].setdefault(sample.split, sample)
+    for name, (first, *others) in ((name, own.values()) for name, own in sides.items()):
+        for other in others:
+            index.problems.warn(
+                other.path, f"in {other.split}, shares group '{name}' with {first.name} in {first.split}"
+            )
 
 
 def remember(index: Index[S]) -> dict[str, list[str]]:
@@ -99,20 +112,27 @@ def remember(index: Index[S]) -> dict[str, list[str]]:
     return {split: [sample.fingerprint.hex() for sample in index.split(split)] for split in SPLITS}
 
 
-def recall(index: Index[S], seen: Seen, group: str = "auto") -> int:
+def recall(index: Index[S], seen: Seen, group: str = "auto", list_twins: bool = False) -> int:
     """Keep what a model was trained on out of the test split. Returns how many images that takes out.
 
     In an unsplit folder, the images that the model knows go back to their splits. A new image is a test image, unless
-    it is a near-duplicate of a training or validation image or shares a group with one.
+    it is a near-duplicate of a training or validation image or shares a group with one. A given split loses only
+    the test images that are the same picture as a training image; `list_twins` warns of the other look-alikes.
     """
     splits = [split for split in SPLITS for _ in seen.get(split, ())]
     fingerprints = [bytes.fromhex(text) for split in SPLITS for text in seen.get(split, ())]
     if any(sample.split for sample in index.samples):
-        trained = Fingerprints(fingerprints[: splits.count("train")])
-        twins = [s for s in index.split("test") if (found := trained.nearest(s.fingerprint)) and found[1] <= SAME]
-        for sample in twins:
-            sample.split = None
-        return len(twins)
+        trained, left_out = Fingerprints(fingerprints[: splits.count("train")]), 0
+        for sample in index.split("test") + index.split("val") * list_twins:
+            if not (found := trained.nearest(sample.fingerprint)):
+                continue
+            if sample.split == "test" and found[1] <= SAME:
+                sample.split, left_out = None, left_out + 1
+            elif list_twins:
+                index.problems.warn(
+                    sample.path, f"in {sample.split}, is {_kind(found[1])} an image that trained the model"
+                )
+        return left_out
 
     known, used = Fingerprints(fingerprints), Fingerprints(fingerprints[: len(splits) - splits.count("test")])
     assign_groups(index.samples, group)

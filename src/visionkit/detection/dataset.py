@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from visionkit.data.index import Index, Sample, label_files
-from visionkit.data.lists import apply_lists, find_lists
-from visionkit.data.matching import Matcher
-from visionkit.data.names import SPLITS, fold, parts, place, role_of
+from visionkit.data.lists import LIST_NAMES, apply_found_lists
+from visionkit.data.matching import Matcher, without_companions
+from visionkit.data.names import SPLITS, fold, parts, place, role_of, roles_of
 from visionkit.data.problems import Problems
 from visionkit.data.splits import settle_given
 from visionkit.detection.formats import yolo
@@ -55,41 +55,47 @@ def read_dataset(root: str | Path, labels: str | Path | None = None) -> Detectio
     given = existing(root)
     if given.is_file() and given.suffix.lower() not in (".yaml", ".yml"):
         raise VisionkitError(f"dataset.root must be the folder of images. Give {given.name} as dataset.labels=FILE.")
-    index = DetectionIndex(given.parent if given.is_file() else given)
+    index = DetectionIndex(yolo.find_root(given) if given.is_file() else given)
     files = named_files(index.root)
     sources = label_files(index.root, files, labels)
     pictures = {name: file for name, file in files.items() if parts(name)[2] in IMAGE_SUFFIXES}
-    index.samples = [
-        DetectionSample(file, name, place(parts(name)[0]).split)
-        for name, file in pictures.items()
-        if role_of(name) not in ("depth", "label")
-    ] or [DetectionSample(file, name, place(parts(name)[0]).split) for name, file in pictures.items()]
-    if not index.samples:
+    if not pictures:
         raise VisionkitError(f"No images ({', '.join(sorted(IMAGE_SUFFIXES))}) were found under {index.root}.")
+    index.warn_of_unread(files)
 
-    nearby = [*files.values()]
+    nearby, description = [*files.values(), *_beside(index.root, labels)], None
     if labels is not None:
-        nearby += [
-            *sources.values(),
-            *(file for file in existing(labels).absolute().parent.iterdir() if file.is_file()),
-        ]
-    description = None
+        nearby += sources.values()
     with index.problems.collect():
         description = yolo.find_description([given] if given.is_file() else nearby)
-    names = [sample.name for sample in index.samples]
-    matcher = Matcher(names)
-    formats = read_formats(sources, nearby, description, matcher, index.problems)
+    images = without_companions(pictures)
+    matcher = Matcher(images)
+    formats = read_formats(sources, nearby, description, images, matcher, index.problems)
     if not formats:
+        roles = roles_of(pictures)
+        images = {name: file for name, file in pictures.items() if roles[name] in ("image", None)} or images
         masks = {name: file for name, file in sources.items() if parts(name)[2] in PICTURE_SUFFIXES}
-        masks = {name: file for name, file in masks.items() if _is_mask(name, labels)}
-        formats, matcher = {"masks": read_masks(masks, index.problems)}, Matcher(names, loose=True)
+        masks = {
+            name: file
+            for name, file in masks.items()
+            if labels is not None or roles.get(name, role_of(name)) == "label"
+        }
+        images = {name: file for name, file in images.items() if name not in masks} or images
+        matcher = Matcher(images, loose=True)
+        formats = {"masks": read_masks(masks, matcher.folder_names, index.problems)}
     matched = {kind: _match(found, matcher, kind == "masks", index.problems) for kind, found in formats.items()}
     matched = {kind: entries for kind, entries in matched.items() if entries}
 
-    if not (description and "train" in description[1]):
-        apply_lists(index, find_lists(files))
-    if description:
+    index.samples = [DetectionSample(file, name, place(parts(name)[0]).split) for name, file in images.items()]
+    # A data.yaml above the root, which is then one of its splits, gives only the names.
+    if (
+        description
+        and (given.is_file() or description[0] in files.values())
+        and LIST_NAMES.keys() & description[1].keys()
+    ):
         yolo.apply_description(index, *description)
+    else:
+        apply_found_lists(index, files)
     index.scan()
     if matched:
         _attach(index, formats, matched)
@@ -103,8 +109,11 @@ def read_dataset(root: str | Path, labels: str | Path | None = None) -> Detectio
     return index
 
 
-def _is_mask(name: str, labels: str | Path | None) -> bool:
-    return role_of(name) == "label" or (labels is not None and role_of(name) is None)
+def _beside(root: Path, labels: str | Path | None) -> list[Path]:
+    """The files next to the labels, and next to a root that is one split: class names may lie there."""
+    folders = [root.absolute().parent] if place(root.absolute().name).split else []
+    folders += [existing(labels).absolute().parent] if labels is not None else []
+    return [file for folder in folders for file in sorted(folder.iterdir()) if file.is_file()]
 
 
 def _match(labels: Labels, matcher: Matcher, several: bool, problems: Problems) -> Matched:
@@ -142,7 +151,7 @@ def _attach(index: DetectionIndex, formats: dict[str, Labels], matched: dict[str
             continue
         labelled.add(sample.name)
         first = versions[0][0]
-        sample.split, sample.id = sample.split or first.split, first.id
+        sample.split, sample.id = first.split or sample.split, first.id
         with index.problems.collect():
             sample.objects = clean_boxes(versions[0], sample.header, index.problems)
             for entries in versions[1:]:
@@ -176,6 +185,7 @@ def _drop_unlabelled(index: DetectionIndex, labelled: set[str], complete: bool) 
         if split not in with_labels and (images := index.split(split)):
             index.problems.warn(images[0].path.parent, f"none of the {len(images)} {split} images has labels; left out")
     index.samples = [sample for sample in index.samples if sample.split in with_labels or sample.split is None]
+    _drop_strays(index, labelled)
     unlabelled = [sample for sample in index.samples if sample.name not in labelled]
     if complete:
         for sample in unlabelled:
@@ -183,3 +193,19 @@ def _drop_unlabelled(index: DetectionIndex, labelled: set[str], complete: bool) 
         index.samples = [sample for sample in index.samples if sample.name in labelled]
     elif unlabelled:
         index.notes.append(f"{len(unlabelled)} images have no label file, such as {unlabelled[0].name}: background.")
+
+
+def _drop_strays(index: DetectionIndex, labelled: set[str]) -> None:
+    """Plots and logos are no backgrounds: what lies in runs/, or outside the `images` folders that hold the rest."""
+    in_image_folders = all(place(parts(name)[0]).role == "image" for name in labelled)
+    kept = []
+    for sample in index.samples:
+        folder = parts(sample.name)[0]
+        outside = (in_image_folders and place(folder).role != "image") or sample.name.startswith("runs/")
+        if outside and sample.name not in labelled:
+            index.problems.warn(
+                sample.path.parent, "holds unlabelled pictures apart from the images; they are left out"
+            )
+        else:
+            kept.append(sample)
+    index.samples = kept

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from visionkit.data.matching import without_companions
 from visionkit.detection.boxes import THRESHOLD, Detections, counted, suppress
 from visionkit.detection.geometry import Letterbox, sides
 from visionkit.detection.plots import draw_boxes
@@ -58,6 +59,9 @@ class DetectionPipeline(Pipeline[DetectionResult]):
     ids: list[int]
     threshold: float = THRESHOLD
     max_boxes: int = 300
+
+    def frames(self, images: dict[str, Path], depth: Any) -> Iterator[Frame]:
+        return super().frames(without_companions(images), depth)
 
     def prepare(self, frame: Frame) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         if frame.depth is not None and str(frame.depth) != "none":

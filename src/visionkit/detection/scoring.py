@@ -108,9 +108,15 @@ def _read_results(
     entries = read_json(file)
     if not isinstance(entries, list):
         raise FileError(file, "is not a list of COCO results")
+    with blame(file):
+        stated = {entry["category_name"] for entry in entries if entry.get("category_name")}
+    lone = len(stated) == len(names) == 1  # as in `evaluate`, two lone classes are taken for one
+    if stated and stated.isdisjoint(names) and not lone:
+        raise FileError(file, f"finds {', '.join(sorted(stated))}, but the labels have {', '.join(names)}")
     matcher = Matcher(sample.name for sample in samples)
-    by_id = {str(sample.id): sample.name for sample in samples if sample.id is not None}
-    by_id = by_id or {parts(sample.name)[1].lstrip("0") or "0": sample.name for sample in samples}
+    by_id: dict[str, list[str | None]] = defaultdict(list)
+    for sample in samples:
+        by_id[(parts(sample.name)[1].lstrip("0") or "0") if sample.id is None else str(sample.id)].append(sample.name)
     name_of = {str(id_): name for name, id_ in classes.items()}
     images: dict[Any, str | None] = {}
     rows = defaultdict(list)
@@ -118,8 +124,11 @@ def _read_results(
         with blame(file, item=f"result {position}"):
             key = entry.get("file_name") or entry["image_id"]
             if key not in images:
-                images[key] = matcher.find(key, file) if entry.get("file_name") else by_id.get(str(key))
-            name = entry.get("category_name") or name_of.get(str(entry["category_id"]))
+                found = [matcher.find(key, file)] if entry.get("file_name") else by_id.get(str(key), [None])
+                if len(found) > 1:
+                    raise ValueError(f"image {key} could mean {found[0]} or {found[1]}. Say which split is meant")
+                images[key] = found[0]
+            name = names[0] if lone else entry.get("category_name") or name_of.get(str(entry["category_id"]))
             if name is None:
                 raise ValueError(f"the labels have no category {entry['category_id']}")
             names += [name] * (name not in names)

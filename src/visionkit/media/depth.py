@@ -22,8 +22,14 @@ def read_raw_depth(source: Any, image: Header | None = None) -> np.ndarray:
 
 
 def known(raw: np.ndarray) -> np.ndarray:
-    """Where a raw map holds a measurement. 8-bit maps have no holes; in others they are 0, NaN and infinity."""
-    return np.ones(raw.shape, bool) if raw.dtype == np.uint8 else np.isfinite(raw) & (raw != 0)
+    """Where a raw map holds a measurement. 8-bit maps have no holes. In others, holes are 0, NaN, infinity, or one of
+    the codes that cameras write for "invalid"."""
+    if raw.dtype == np.uint8:
+        return np.ones(raw.shape, bool)
+    valid = np.isfinite(raw) & ~np.isin(raw, (0, -1, -999, -9999))
+    if raw.dtype == np.uint16 and raw.max(where=raw < 65535, initial=0) < 60000:  # not a map that is scaled to fit
+        valid &= raw < 65535
+    return valid
 
 
 def normalise_depth(raw: np.ndarray) -> np.ndarray:

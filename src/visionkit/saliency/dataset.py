@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from visionkit.data.index import Index, Sample, label_files
-from visionkit.data.lists import apply_lists, find_lists
+from visionkit.data.lists import apply_found_lists
 from visionkit.data.matching import Matcher, only
-from visionkit.data.names import parts, place, role_of, words
+from visionkit.data.names import parts, place, role_of, roles_of, words
 from visionkit.data.splits import settle_given
 from visionkit.errors import FileError, VisionkitError
 from visionkit.media.depth import known, read_depth, read_raw_depth
@@ -84,9 +84,9 @@ def read_dataset(
         raise VisionkitError(f"dataset.root must be a folder, but {root} is a file.")
     files = named_files(index.root)
     roles: dict[str | None, dict[str, Path]] = {"image": {}, "depth": {}, "label": {}, None: {}}
-    for name, file in files.items():
-        if parts(name)[2] in PICTURE_SUFFIXES:
-            roles[role_of(name)][name] = file
+    for name, role in roles_of(name for name in files if parts(name)[2] in PICTURE_SUFFIXES).items():
+        roles[role][name] = files[name]
+    index.warn_of_unread(files)
     masks = roles["label"]
     if labels is not None:
         masks = {
@@ -95,8 +95,13 @@ def read_dataset(
     images = _images(roles, masks)
     if not images:
         raise VisionkitError(f"No images were found under {root}. Expected folders such as RGB, depth and GT.")
+    if depth and not roles["depth"]:
+        for folder in sorted(
+            {file.parent for name, file in roles[None].items() if name not in images and name not in masks}
+        ):
+            index.problems.warn(folder, "is not used. If it holds depth maps, name it 'depth'")
     index.samples = [SaliencySample(file, name, place(parts(name)[0]).split) for name, file in images.items()]
-    apply_lists(index, find_lists(files))
+    apply_found_lists(index, files)
     if train_sets or test_sets:
         apply_protocol(index, train_sets, test_sets)
     with index.problems.collect():

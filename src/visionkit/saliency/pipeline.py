@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from visionkit.data.matching import Matcher, only
+from visionkit.data.matching import Matcher, only, without_companions
 from visionkit.data.names import role_of
 from visionkit.errors import FileError, VisionkitError
 from visionkit.media.depth import read_depth
@@ -46,8 +46,7 @@ class SaliencyPipeline(Pipeline[SaliencyResult]):
     def frames(self, images: dict[str, Path], depth: Any) -> Iterator[Frame]:
         if self.depth and depth is None:
             raise VisionkitError(_ASK)
-        # A source may be a whole data set, or a camera's folder of 1.png and 1_depth.png.
-        images = {name: path for name, path in images.items() if role_of(name) not in ("depth", "label")} or images
+        images = without_companions(images)
         if not self.depth or (isinstance(depth, str) and depth == NO_DEPTH):
             return super().frames(images, NO_DEPTH)
         if not isinstance(depth, str | Path) or Path(depth).is_file():
@@ -58,7 +57,8 @@ class SaliencyPipeline(Pipeline[SaliencyResult]):
         maps = {
             name: path for name, path in find_pictures(depth, PICTURE_SUFFIXES).items() if path.resolve() not in sources
         }
-        maps = {name: path for name, path in maps.items() if role_of(name) == "depth"} or maps
+        named = {name: path for name, path in maps.items() if role_of(name) == "depth"}
+        maps = named or {name: path for name, path in maps.items() if role_of(name) != "label"}
         found = Matcher(images, loose=True).pair(maps, shared=True)
         if not found.keys() - {""}:
             raise VisionkitError(f"No file in {depth} is named like any of the images, such as {next(iter(images))}.")

@@ -17,6 +17,8 @@ from visionkit.detection.formats.labels import (
     stated_size,
 )
 
+OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "stuff_")  # files beside instances_*.json
+
 
 def is_coco(content: Any) -> bool:
     return isinstance(content, dict) and ("annotations" in content or {"images", "categories"} <= content.keys())
@@ -32,8 +34,8 @@ def read_coco(name: str, file: Path, content: Any, labels: Labels, problems: Pro
             if str(image["id"]) in entries:
                 raise ValueError(f"two images have the id {image['id']}")
             size = stated_size(image.get("width"), image.get("height"))
-            path = "/".join([folder, split or "", image["file_name"]])
-            entries[str(image["id"])] = ImageLabels(file, [path], [], size, split or place(folder).split, image["id"])
+            paths = [f"{folder}/{hint}/{image['file_name'].strip()}" for hint in (split or "", "")]
+            entries[str(image["id"])] = ImageLabels(file, paths, [], size, split or place(folder).split, image["id"])
     with blame(file, item="categories"):
         names = {str(category["id"]): class_name(category["name"]) for category in content["categories"]}
         if len(names) < len(content["categories"]):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from visionkit.data.lists import LIST_NAMES
+from visionkit.data.lists import find_lists
 from visionkit.data.matching import Matcher
 from visionkit.data.names import fold, parts, place
 from visionkit.data.problems import Problems
@@ -27,17 +27,19 @@ def read_formats(
     files: dict[str, Path],
     nearby: Iterable[Path],
     description: tuple[Path, dict[str, Any]] | None,
+    pictures: dict[str, Path],
     images: Matcher,
     problems: Problems,
 ) -> dict[str, Labels]:
     """The labels in each box format among `files`. YOLO's class names may lie in the files `nearby`."""
     found: dict[str, Labels] = defaultdict(Labels)
-    texts = {}
+    texts, lists = {}, find_lists(files | pictures)
+    has_instances = any(parts(name)[1].startswith("instances_") for name in files)
     for name, file in files.items():
         _, stem, suffix = parts(name)
-        if suffix == ".txt" and fold(stem) not in LIST_NAMES and fold(file.name) not in yolo.NAME_LISTS:
+        if suffix == ".txt" and name not in lists and fold(file.name) not in yolo.NAME_LISTS:
             texts[name] = file
-        elif suffix in PARSERS:
+        elif suffix in PARSERS and not (has_instances and stem.startswith(coco.OTHER_TASKS)):
             with problems.collect():
                 content = PARSERS[suffix](file)
                 if kind := next((kind for kind, (fits, _) in FORMATS.items() if fits(content)), None):

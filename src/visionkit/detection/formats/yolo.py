@@ -90,25 +90,36 @@ def _read_box(text: str, names: dict[int, str], keypoints: bool, line: int) -> B
     return Box(names[int(class_id)], corners, line)
 
 
+def find_root(file: Path) -> Path:
+    """The folder that a data.yaml describes: its own, unless the data lies only under its `path`."""
+    content = read_yaml(file)
+    if not isinstance(content, dict):
+        return file.parent
+    base, elsewhere = str(content.get("path", "")), file.parent / str(content.get("path", ""))
+    beside = any(_locate(file.parent, base, content.get(key)) for key in LIST_NAMES)
+    return elsewhere.resolve() if not beside and elsewhere.is_dir() else file.parent
+
+
 def apply_description(index: Index[S], file: Path, content: dict[str, Any]) -> None:
-    """Set the splits that a data.yaml gives, as folders or as lists."""
+    """Set the splits that a data.yaml gives, as folders or as lists. Where it is silent or wrong, folder names hold."""
+    home = file.parent if file.parent.is_relative_to(index.root) and find_root(file) == file.parent else index.root
     given: dict[Path, str] = {}
     for key, split in LIST_NAMES.items():
         entries = content.get(key) or []
         for entry in entries if isinstance(entries, list) else [entries]:
             if entry in ("null", "~", "None"):
                 continue
-            if not (path := _locate(file.parent, str(content.get("path", "")), entry)):
-                index.problems.warn(file, f"{key}: '{str(entry)[:200]}' was not found beside this file")
+            if not (path := _locate(home, str(content.get("path", "")), entry)):
+                index.problems.warn(file, f"{key}: '{str(entry)[:200]}' was not found in {home}")
             elif given.setdefault(path, split) != split:
                 index.problems.warn(file, f"{key} is the same as {given[path]}, so it is not used as a split")
-    if not given:
-        return
     folders = {path: split for path, split in given.items() if path.is_dir()}
     splits: dict[Path, str | None] = {}
     for sample in index.samples:
         if (folder := sample.path.parent) not in splits:
-            splits[folder] = next((folders[above] for above in (folder, *folder.parents) if above in folders), None)
+            inside = next((folders[above] for above in (folder, *folder.parents) if above in folders), None)
+            overruled = sample.split in given.values() and folder.is_relative_to(home)
+            splits[folder] = inside or (None if overruled else sample.split)
         sample.split = splits[folder]
     apply_lists(index, [(split, "", path) for path, split in given.items() if path.is_file()])
 
