@@ -16,7 +16,7 @@ from visionkit import detection, saliency
 
 # Each keeps its paper's network, loss, optimizer and schedule. Augmentation is off, since the aim is to memorise.
 SETTINGS = {
-    "sacs": ["size=128", "batch_size=8", "nominal_batch_size=8", "loss.objectness=17.5", "trainer.max_epochs=150"],
+    "sacs": ["size=128", "batch_size=8", "nominal_batch_size=8", "loss.objectness=17.5", "trainer.max_epochs=140"],
     "lfss": ["size=96", "batch_size=4", "pretrained=false", "optimizer.lr=0.01", "trainer.max_epochs=40"],
 }
 METRIC = {"sacs": "map50", "lfss": "s_measure"}

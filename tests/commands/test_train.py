@@ -137,6 +137,11 @@ def test_lightnings_own_settings_work(scans, cli):
     assert not torch.distributed.is_initialized()
 
 
+def test_batch_norm_forgets_its_initial_statistics_at_once(scans, tmp_path):
+    run = visionkit.train(*TINY_SACS, ONE, f"dataset.root={scans}", "optimizer.ema=0", f"output={tmp_path}")
+    assert weights(run)["backbone.stem.1.bn.running_var"].max() < 0.2  # pixels vary little; it starts at 1
+
+
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_files(scans, cli, monkeypatch):
     calls, real = [], DetectionLoss.__call__
 

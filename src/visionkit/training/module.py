@@ -9,6 +9,7 @@ import torch
 from lightning import LightningModule
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from visionkit.runtime.network import Network
 from visionkit.runtime.pipeline import Pipeline, to_inputs
@@ -42,6 +43,7 @@ class TaskModule(LightningModule, ABC):
         self.pipeline, self.recipe, self.criterion, self.degrade = pipeline, recipe, criterion, degrade
         self.average = WeightAverage(network, recipe.ema, recipe.ema_ramp) if recipe and recipe.ema else None
         self.scores: Scores | None = None
+        self._momenta = {m: m.momentum for m in network.modules() if isinstance(m, _BatchNorm) and m.momentum}
 
     @abstractmethod
     def new_scorer(self) -> Scorer: ...
@@ -60,6 +62,14 @@ class TaskModule(LightningModule, ABC):
         if self.degrade and (training or not self.recipe):
             inputs[0] = self.degrade(inputs[0], batch.seeds)
         return Batch(inputs, move_data_to_device(batch.targets, device) if training else batch.targets, batch.seeds)
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        # Running statistics start as a plain mean. At YOLOv7's momentum, their initial values would otherwise linger
+        # for 200 batches, and spoil every validation of a short run.
+        batches = self.current_epoch * self.trainer.num_training_batches + batch_idx + 1
+        for norm, momentum in self._momenta.items():
+            if norm.momentum != (wanted := max(momentum, 1 / batches)):
+                norm.momentum = wanted
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         assert self.criterion
