@@ -40,7 +40,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000)
 
 
 def generate(root: Path, count: int) -> None:
-    """A few hundred scans, each copy under its own pattern of gain so that no two are near-duplicates."""
+    """A few hundred scans, each copy under its own pattern of gain. Many of the copies stay near-duplicates."""
     rng = np.random.default_rng(0)
     scans = [scan(rng, (640, 480)) for _ in range(200)]
     for folder in ("images", "labels"):

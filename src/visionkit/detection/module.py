@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from visionkit.detection.assign import Targets
-from visionkit.detection.dataset import DetectionSample
 from visionkit.detection.geometry import GREY, Labelled, Letterbox
 from visionkit.detection.pipeline import DetectionPipeline
+from visionkit.detection.samples import DetectionSample
 from visionkit.detection.scoring import DetectionScorer
 from visionkit.media.images import read_image
 from visionkit.media.pixels import fit, size_of

@@ -14,13 +14,14 @@ from visionkit.data.matching import Matcher
 from visionkit.data.names import parts, place
 from visionkit.data.problems import Problems
 from visionkit.detection.boxes import THRESHOLD, Detections
-from visionkit.detection.dataset import DetectionIndex, DetectionSample, read_dataset
+from visionkit.detection.dataset import read_dataset
 from visionkit.detection.formats.coco import is_coco, read_coco
 from visionkit.detection.formats.labels import Labels, blame, number
 from visionkit.detection.formats.yolo import find_description
 from visionkit.detection.metrics import DetectionMetrics
 from visionkit.detection.pipeline import DetectionResult
 from visionkit.detection.plots import draw_boxes
+from visionkit.detection.samples import DetectionIndex, DetectionSample
 from visionkit.errors import FileError, VisionkitError
 from visionkit.media.files import IMAGE_SUFFIXES, walk
 from visionkit.media.images import read_image

@@ -11,9 +11,10 @@ import numpy as np
 from visionkit import detection
 from visionkit.data.names import SPLITS
 from visionkit.detection.anchors import COCO_ANCHORS, coverage, fit_anchors
-from visionkit.detection.dataset import DetectionIndex, DetectionSample, read_dataset
+from visionkit.detection.dataset import read_dataset
 from visionkit.detection.geometry import sides
 from visionkit.detection.plots import draw_boxes
+from visionkit.detection.samples import DetectionIndex, DetectionSample
 from visionkit.detection.synthetic import generate
 from visionkit.errors import VisionkitError
 from visionkit.media.images import read_image
