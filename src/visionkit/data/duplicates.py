@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 SAME = 16  # differing bits, of 256, up to which two files hold one picture, saved or scaled differently
 NEAR = 56  # and up to which they are neighbouring frames
 _COARSE = 18  # what NEAR allows among the 64 coarsest bits, which are compared first
+_BLOCK = 1_000_000  # pairs that are compared at once
 # The 256 lowest frequencies of a 32×32 cosine transform, coarsest first, less the mean.
 _FREQUENCIES = np.argsort(np.hypot(*np.mgrid[:32, :32]), axis=None, kind="stable")[1:257]
 
@@ -24,22 +27,25 @@ class Fingerprints:
         self._words = np.frombuffer(b"".join(fingerprints), np.uint64).reshape(-1, 4)
         self._coarse = self._words[:, 0].copy()
 
-    def _near(self, words: np.ndarray, among: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        hits = (np.bitwise_count(self._coarse[:among] ^ words[0]) <= _COARSE).nonzero()[0]
-        distances = np.bitwise_count(self._words[hits] ^ words).sum(1)
-        return hits[distances <= NEAR], distances[distances <= NEAR]
-
     def nearest(self, fingerprint: bytes) -> tuple[int, int] | None:
         """The position of the most similar fingerprint and its distance, if any is within `NEAR`."""
-        hits, distances = self._near(np.frombuffer(fingerprint, np.uint64))
-        return (int(hits[distances.argmin()]), int(distances.min())) if len(hits) else None
+        words = np.frombuffer(fingerprint, np.uint64)
+        hits = np.flatnonzero(np.bitwise_count(self._coarse ^ words[0]) <= _COARSE)
+        distances = np.bitwise_count(self._words[hits] ^ words).sum(1)
+        return (int(hits[distances.argmin()]), int(distances.min())) if (distances <= NEAR).any() else None
 
     def join(self, groups: np.ndarray) -> np.ndarray:
         """Each picture's group number, after merging every two groups that hold near-duplicates."""
         merged = np.arange(len(groups))  # a group number → the number that it has been merged into
-        for i, words in enumerate(self._words):
-            others = merged[groups[self._near(words, among=i)[0]]]
-            own = merged[groups[i]]
-            if (others != own).any():
-                merged[np.isin(merged, others)] = own
+        rows = max(_BLOCK // max(len(groups), 1), 1)
+        for start in range(0, len(groups), rows):
+            close = np.bitwise_count(self._coarse[start : start + rows, None] ^ self._coarse[: start + rows]) <= _COARSE
+            i, j = np.divmod(np.flatnonzero(close), close.shape[1])
+            apart = merged[groups[i + start]] != merged[groups[j]]
+            i, j = i[apart] + start, j[apart]
+            near = np.bitwise_count(self._words[i] ^ self._words[j]).sum(1) <= NEAR
+            if near.any():
+                links = coo_array((near[near], (merged[groups[i[near]]], merged[groups[j[near]]])), (len(groups),) * 2)
+                components = connected_components(links, directed=False)[1]
+                merged = np.unique(components, return_index=True)[1][components[merged]]
         return merged[groups]

@@ -77,8 +77,7 @@ class Index(Generic[S]):
         try:
             for good, problems in _with_progress(pool.map(read, chunks), len(chunks)):
                 self.samples += good
-                for problem in problems:
-                    self.problems.error(Path(problem.file), problem.message, problem.line)
+                self.problems.extend(problems)
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -29,6 +29,9 @@ class Problems:
     def __iter__(self) -> Iterator[Problem]:
         return iter(self._found)
 
+    def extend(self, others: "Problems") -> None:
+        self._found |= others._found
+
     def warn(self, file: Path, message: str, line: int | None = None) -> None:
         self._found[Problem("warning", str(file), line, message)] = None
 
