@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import statistics
+import threading
 from pathlib import Path
 
 import pytest
@@ -111,6 +112,22 @@ def test_a_sweep_survives_a_failed_job_resumes_and_reports(scans, cli):
     assert [(run.dir / "model.safetensors").stat().st_mtime_ns for run in sweep.runs[:2]] == stamps
     with Path("sweep/table.csv").open() as file:
         assert [(row["trainer.devices"], row["seeds"]) for row in csv.DictReader(file)] == [("1", "3"), ("2", "1")]
+
+
+def test_jobs_at_once_get_gpus_of_their_own(scans, cli, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
+    both, given = threading.Barrier(2), []
+
+    def work(run, environment, log):
+        given.append(environment["CUDA_VISIBLE_DEVICES"])
+        both.wait(30)
+
+    monkeypatch.setattr("visionkit.commands.launch._work", work)
+    words = f"dataset.root={scans}", "seed=0,1", "trainer.devices=2"
+    visionkit.sweep(*words, "jobs=2")
+    assert sorted(given) == ["4,5", "6,7"]
+    assert "needs 6 GPUs, but there are 4" in cli("train", "-m", *words, "jobs=3").err
 
 
 def test_the_slurm_launcher_runs_a_job_on_submitits_local_cluster(scans, cli):
