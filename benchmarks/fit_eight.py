@@ -16,7 +16,11 @@ from visionkit import detection, saliency
 
 # Each keeps its paper's network, loss, optimizer and schedule. Augmentation is off, since the aim is to memorise.
 SETTINGS = {
-    "sacs": ["size=128", "batch_size=8", "nominal_batch_size=8", "loss.objectness=17.5", "trainer.max_epochs=140"],
+    "sacs": [
+        *("size=128", "batch_size=8", "nominal_batch_size=8", "trainer.max_epochs=140"),
+        "loss.objectness=17.5",  # what the gain is at 640 px
+        "optimizer.recalibrate=1",  # after so few steps, batch norm's running statistics are far behind
+    ],
     "lfss": ["size=96", "batch_size=4", "pretrained=false", "optimizer.lr=0.01", "trainer.max_epochs=40"],
 }
 METRIC = {"sacs": "map50", "lfss": "s_measure"}

@@ -7,3 +7,4 @@ backbone_rate: 0.2
 decay_all: false
 ema: 0.99
 ema_ramp: 50
+recalibrate: 0

@@ -8,3 +8,4 @@ backbone_rate: 0.1
 decay_all: true
 ema: 0.0
 ema_ramp: 2000
+recalibrate: 0

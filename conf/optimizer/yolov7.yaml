@@ -8,3 +8,4 @@ backbone_rate: 1.0
 decay_all: false
 ema: 0.9999
 ema_ramp: 2000
+recalibrate: 0

@@ -14,7 +14,7 @@ from visionkit.commands.config import compose
 from visionkit.commands.datasets import read_split_index
 from visionkit.saliency import LFSS
 from visionkit.training.data import EpochSampler, ImageCache
-from visionkit.training.optim import Cosine, Recipe, Triangle, WeightAverage
+from visionkit.training.optim import Cosine, Recipe, Triangle, WeightAverage, recalibrate
 from visionkit.training.scanner import CheapScanner
 
 
@@ -60,6 +60,13 @@ def test_average_follows_the_official_decay_for_weights_and_statistics():
     average.update(network, 2000)
     expected = 1 - 0.9999 * (1 - math.exp(-1))
     assert [float(average.network.bias), float(average.network.running_mean)] == pytest.approx([expected] * 2)
+
+
+def test_recalibration_takes_the_batches_mean_statistics_and_changes_nothing_else():
+    network = nn.Sequential(nn.BatchNorm1d(1, momentum=0.03)).eval()
+    recalibrate(network, [[torch.tensor([[1.0], [3.0]])], [torch.tensor([[2.0], [6.0]])]])
+    (norm,) = network
+    assert (float(norm.running_mean), float(norm.running_var), norm.momentum, norm.training) == (3, 5, 0.03, False)
 
 
 def test_ranks_share_out_the_same_full_batches():

@@ -100,7 +100,7 @@ def build_modules(config: Config, index: Index[Any]) -> tuple[Any, Any]:
     options = dict(config["optimizer"])
     if config["trainer"].get("gradient_clip_val"):
         options.pop("fused", None)  # under mixed precision, Lightning cannot clip for a fused optimizer
-    shared = {key: options.pop(key) for key in ("backbone_rate", "decay_all", "ema", "ema_ramp")}
+    shared = {key: options.pop(key) for key in ("backbone_rate", "decay_all", "ema", "ema_ramp", "recalibrate")}
     recipe = Recipe(
         schedule=instantiate(options.pop("schedule")), algorithm=instantiate(options, _partial_=True), **shared
     )

@@ -1,6 +1,7 @@
 """The base Lightning module. Its validation loop is the only evaluation loop."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, cast
@@ -15,7 +16,7 @@ from visionkit.runtime.network import Network
 from visionkit.runtime.pipeline import Pipeline, to_inputs
 from visionkit.runtime.scorer import Scorer, Scores
 from visionkit.training.data import Batch
-from visionkit.training.optim import Recipe, WeightAverage
+from visionkit.training.optim import Recipe, WeightAverage, recalibrate
 
 
 class TaskModule(LightningModule, ABC):
@@ -43,6 +44,7 @@ class TaskModule(LightningModule, ABC):
         self.pipeline, self.recipe, self.criterion, self.degrade = pipeline, recipe, criterion, degrade
         self.average = WeightAverage(network, recipe.ema, recipe.ema_ramp) if recipe and recipe.ema else None
         self.scores: Scores | None = None
+        self._recent: deque[list[Tensor]] = deque(maxlen=recipe.recalibrate if recipe else 0)
         self._momenta = {m: m.momentum for m in network.modules() if isinstance(m, _BatchNorm) and m.momentum}
 
     @abstractmethod
@@ -73,6 +75,7 @@ class TaskModule(LightningModule, ABC):
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         assert self.criterion
+        self._recent.append(batch.inputs)
         terms = self.criterion(self.network(*batch.inputs), batch.targets)
         loss = torch.stack(list(terms.values())).sum()
         # Lightning divides by the accumulated batches and DDP by the ranks. A sum undoes both.
@@ -85,7 +88,12 @@ class TaskModule(LightningModule, ABC):
         if self.average:
             self.average.update(self.network, self.global_step)
 
+    def on_train_epoch_start(self) -> None:
+        self._recent.clear()
+
     def on_validation_start(self) -> None:
+        if self._recent:
+            recalibrate(self.evaluated, self._recent)
         self._scorer = self.new_scorer()
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:

@@ -2,12 +2,13 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from visionkit.blocks import Backbone
 
@@ -48,6 +49,8 @@ class Recipe:
         decay_all: Whether weight decay also acts on biases, norms and learned vectors.
         ema: The final decay of the weight average that is validated and saved, or 0 for none.
         ema_ramp: The decay after n steps is ema · (1 − e^(−n/ema_ramp)).
+        recalibrate: Before each validation, batch norm's statistics are measured afresh on the epoch's last so many
+            batches. Running statistics lag the weights, which a very deep network in a very short run cannot bear.
     """
 
     algorithm: Callable[..., torch.optim.Optimizer]
@@ -56,6 +59,7 @@ class Recipe:
     decay_all: bool = False
     ema: float = 0.0
     ema_ramp: float = 2000
+    recalibrate: int = 0
 
     def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
         """Each group's "peak_lr" is the rate that the schedule takes a share of."""
@@ -87,3 +91,17 @@ class WeightAverage(nn.Module):
             for module in (self.network, network)
         )
         torch._foreach_lerp_(ours, theirs, 1 - self.decay * (1 - math.exp(-steps / self.ramp)))
+
+
+@torch.no_grad()
+def recalibrate(network: nn.Module, batches: Iterable[Sequence[Tensor]]) -> None:
+    """Replace batch norm's running statistics by their means over these batches of the network's inputs."""
+    norms = {module: module.momentum for module in network.modules() if isinstance(module, _BatchNorm)}
+    for norm in norms:
+        norm.train()
+    for count, inputs in enumerate(batches, 1):
+        for norm in norms:
+            norm.momentum = 1 / count
+        network(*inputs)
+    for norm, momentum in norms.items():
+        norm.momentum, norm.training = momentum, network.training
