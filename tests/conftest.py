@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import torch
 from helpers import TINY_LFSS, TINY_SACS
 from hypothesis import settings
 from safetensors.torch import load_file
@@ -13,6 +14,9 @@ from visionkit.detection import YOLOv7, synthetic
 from visionkit.detection.official import from_official
 from visionkit.saliency import synthetic as scenes
 
+# Sums depend on the number of threads, so with one the tiny models train alike on every machine and in every process.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
