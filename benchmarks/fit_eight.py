@@ -14,12 +14,13 @@ from pathlib import Path
 
 from visionkit import detection, saliency
 
-# Each keeps its paper's network, loss, optimizer and schedule. Augmentation is off, since the aim is to memorise.
+# Augmentation is off, since the aim is to memorise.
 SETTINGS = {
     "sacs": [
-        *("size=128", "batch_size=8", "nominal_batch_size=8", "trainer.max_epochs=140"),
-        "loss.objectness=4",  # the official gain shrinks with the area, and would need many more steps
+        *("size=128", "batch_size=8", "nominal_batch_size=8", "trainer.max_epochs=90"),
+        *("optimizer=adamw", "optimizer.lr=0.0003", "optimizer.ema=0"),  # in 140 steps, the recipe's SGD fits 7 of 8
         "optimizer.recalibrate=1",  # after so few steps, batch norm's running statistics are far behind
+        "loss.objectness=17.5",  # the official gain shrinks with the area: this undoes that
     ],
     "lfss": ["size=96", "batch_size=4", "pretrained=false", "optimizer.lr=0.01", "trainer.max_epochs=40"],
 }
@@ -50,7 +51,7 @@ def copy_eight(experiment: str, source: Path, root: Path) -> list[str]:
 def main(experiment: str, source: str, output: str, *overrides: str) -> int:
     root, run, predicted, scored = (Path(output, name) for name in ("eight", "run", "predicted", "scored"))
     sources = copy_eight(experiment, Path(source), root)
-    settings = *SETTINGS[experiment], "augmentation=none", "trainer.check_val_every_n_epoch=35", *overrides
+    settings = *SETTINGS[experiment], "augmentation=none", "trainer.check_val_every_n_epoch=20", *overrides
     visionkit("train", f"experiments={experiment}", f"dataset.root={root}", *settings, f"output={run}")
     visionkit("predict", f"weights={run / 'model.safetensors'}", *sources, f"output={predicted}")
     visionkit("score", f"predictions={predicted}", f"labels={root}", "split=val", f"output={scored}")

@@ -19,7 +19,7 @@ import numpy as np
 from visionkit.detection.synthetic import scan
 
 COUNTS = (5_000, 50_000)
-ROUNDS = 3
+ROUNDS = 2
 TIMED = "import sys, time\n{}\nstart = time.perf_counter()\n{}\nprint(time.perf_counter() - start)"
 OURS = TIMED.format(
     "from visionkit.data.splits import make_splits\nfrom visionkit.detection import read_dataset",
@@ -70,7 +70,7 @@ def main(scratch: str, rival: str | None = None) -> None:
             generate(root, count)
         programs = {"ours": (sys.executable, OURS)} | ({"ultralytics": (rival, RIVAL)} if rival else {})
         rounds = [{name: measure(*program, root) for name, program in programs.items()} for _ in range(ROUNDS)]
-        seconds = {f"{name}_s": round(statistics.median(own[name] for own in rounds), 2) for name in programs}
+        seconds = {f"{name}_s": round(statistics.fmean(own[name] for own in rounds), 2) for name in programs}
         print(json.dumps({"images": count, **seconds, "training_peak_mb": measure(sys.executable, TRAIN, root)}))
 
 
