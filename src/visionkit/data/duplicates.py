@@ -38,14 +38,21 @@ class Fingerprints:
         """Each picture's group number, after merging every two groups that hold near-duplicates."""
         merged = np.arange(len(groups))  # a group number → the number that it has been merged into
         rows = max(_BLOCK // max(len(groups), 1), 1)
+        links: list[np.ndarray] = []
+        waiting = 0
         for start in range(0, len(groups), rows):
             close = np.bitwise_count(self._coarse[start : start + rows, None] ^ self._coarse[: start + rows]) <= _COARSE
             i, j = np.divmod(np.flatnonzero(close), close.shape[1])
             apart = merged[groups[i + start]] != merged[groups[j]]
             i, j = i[apart] + start, j[apart]
             near = np.bitwise_count(self._words[i] ^ self._words[j]).sum(1) <= NEAR
-            if near.any():
-                links = coo_array((near[near], (merged[groups[i[near]]], merged[groups[j[near]]])), (len(groups),) * 2)
-                components = connected_components(links, directed=False)[1]
+            links.append(merged[groups[np.stack([i[near], j[near]])]])
+            waiting += int(near.sum())
+            if waiting > len(groups) or start + rows >= len(
+                groups
+            ):  # merging visits every group, so links gather first
+                graph = coo_array((np.ones(waiting, bool), tuple(np.hstack(links))), (len(groups),) * 2)
+                components = connected_components(graph, directed=False)[1]
                 merged = np.unique(components, return_index=True)[1][components[merged]]
+                links, waiting = [], 0
         return merged[groups]
