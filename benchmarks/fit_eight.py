@@ -17,8 +17,8 @@ from visionkit import detection, saliency
 # Augmentation is off, since the aim is to memorise.
 SETTINGS = {
     "sacs": [
-        *("size=128", "batch_size=8", "nominal_batch_size=8", "trainer.max_epochs=90"),
-        *("optimizer=adamw", "optimizer.lr=0.0003", "optimizer.ema=0"),  # in 140 steps, the recipe's SGD fits 7 of 8
+        *("size=128", "batch_size=8", "nominal_batch_size=8", "model.anchors=fit", "trainer.max_epochs=50"),
+        *("optimizer=adamw", "optimizer.lr=0.0005", "optimizer.ema=0"),  # in 140 steps, the recipe's SGD fits 7 of 8
         "optimizer.recalibrate=1",  # after so few steps, batch norm's running statistics are far behind
         "loss.objectness=17.5",  # the official gain shrinks with the area: this undoes that
     ],
@@ -51,8 +51,10 @@ def copy_eight(experiment: str, source: Path, root: Path) -> list[str]:
 def main(experiment: str, source: str, output: str, *overrides: str) -> int:
     root, run, predicted, scored = (Path(output, name) for name in ("eight", "run", "predicted", "scored"))
     sources = copy_eight(experiment, Path(source), root)
-    settings = *SETTINGS[experiment], "augmentation=none", "trainer.check_val_every_n_epoch=20", *overrides
+    settings = *SETTINGS[experiment], "augmentation=none", "trainer.check_val_every_n_epoch=40", *overrides
     visionkit("train", f"experiments={experiment}", f"dataset.root={root}", *settings, f"output={run}")
+    if experiment == "sacs":  # a second rise and fall of the rate
+        visionkit("train", f"resume={run}", "trainer.max_epochs=125")
     visionkit("predict", f"weights={run / 'model.safetensors'}", *sources, f"output={predicted}")
     visionkit("score", f"predictions={predicted}", f"labels={root}", "split=val", f"output={scored}")
     score = json.loads((scored / "metrics.json").read_text())[METRIC[experiment]]
