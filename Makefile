@@ -11,7 +11,7 @@ test: .venv/installed-all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -21,5 +21,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-all: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable '.[dev,slurm]'
+	$(BIN)/python -m pip install --editable '.[dev,onnx,openvino,slurm,video]'
 	touch $@ .venv/installed

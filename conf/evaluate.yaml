@@ -6,6 +6,10 @@ defaults:
 weights: null
 output: null
 split: null          # test if there is one, else val
+engine: auto         # torch, compile, openvino or onnxruntime; an export has its own
+precision: float32   # or auto, bfloat16, float16
+size: null           # the model's own
+threshold: null      # likewise
 depth: null          # "none" scores a depth model on colour alone
 scanner: 0.0         # strength of the cheap-scanner degradation
 keep_trained: false  # whether images that the model was trained on may enter the test score

@@ -1,7 +1,14 @@
 weights: null
 source: null
-depth: null
+depth: null         # a file or folder of depth maps, or "none"
 output: null
-pictures: true
+group: null         # folder, auto, or a regular expression: which files show one animal. By default each is one
+mm_per_pixel: null  # replaces a DICOM file's own scale
+labels: null        # yolo or coco: also write the images and boxes as a data set
+pictures: true      # with videos, masks and cut-outs
+engine: auto        # torch, compile, openvino or onnxruntime; an export has its own
+precision: auto     # float32, bfloat16 or float16
+size: null          # the model's own
+threshold: null     # likewise
 batch_size: 8
 device: auto

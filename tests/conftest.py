@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import pytest
 import torch
+from filelock import FileLock
 from helpers import TINY_LFSS, TINY_SACS
 from hypothesis import settings
 from safetensors.torch import load_file
 
 import visionkit
 from visionkit.commands.cli import main
+from visionkit.commands.runs import Run
 from visionkit.detection import YOLOv7, synthetic
 from visionkit.detection.official import from_official
 from visionkit.saliency import synthetic as scenes
@@ -17,6 +19,7 @@ from visionkit.saliency import synthetic as scenes
 # Sums depend on the number of threads, so with one the tiny models train alike on every machine and in every process.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+os.environ["NOTEBOOK_MINUTES"] = "0.02"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
@@ -74,11 +77,20 @@ def rgbd(tmp_path_factory):
     return root
 
 
+def trained_once(tmp_path_factory, name, generate, *settings):
+    """A run that all of pytest's processes share."""
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"{name}_run"
+    with FileLock(f"{root}.lock"):
+        if not root.exists():
+            generate(root / "data", {"train": 64, "val": 9})
+            visionkit.train(*settings, f"dataset.root={root / 'data'}", f"output={root / 'run'}")
+    return Run(root / "run")
+
+
 @pytest.fixture(scope="session")
 def sacs_run(tmp_path_factory):
     """A detector that has learned enough to count something."""
-    root = tmp_path_factory.mktemp("sacs")
-    synthetic.generate(root / "scans", {"train": 64, "val": 9})
     settings = (
         "size=96",
         "model.width=0.1",
@@ -86,12 +98,10 @@ def sacs_run(tmp_path_factory):
         "trainer.check_val_every_n_epoch=10",
         "optimizer.lr=0.01",
     )
-    return visionkit.train(*TINY_SACS, *settings, f"dataset.root={root / 'scans'}", f"output={root / 'run'}")
+    return trained_once(tmp_path_factory, "sacs", synthetic.generate, *TINY_SACS, *settings)
 
 
 @pytest.fixture(scope="session")
 def lfss_run(tmp_path_factory):
-    root = tmp_path_factory.mktemp("lfss")
-    scenes.generate(root / "scenes", {"train": 64, "val": 9})
     settings = "trainer.max_epochs=20", "trainer.check_val_every_n_epoch=10", "optimizer.lr=0.01"
-    return visionkit.train(*TINY_LFSS, *settings, f"dataset.root={root / 'scenes'}", f"output={root / 'run'}")
+    return trained_once(tmp_path_factory, "lfss", scenes.generate, *TINY_LFSS, *settings)

@@ -1,6 +1,8 @@
 """Small data and small networks for the tests."""
 
+import csv
 import json
+from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
 
 import cv2
@@ -124,6 +126,15 @@ def boxes_of(index):
 
 def read_boxes(root, labels=None):
     return boxes_of(read_dataset(root, labels))
+
+
+def root_of(run):
+    return Path(run.config["dataset"]["root"])
+
+
+def read_csv(path):
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def messages(problems):

@@ -5,7 +5,8 @@ nesterov: true
 weight_decay: 0.0001
 schedule: {_target_: visionkit.training.optim.Triangle, low: 0.01, peak: 0.5}
 backbone_rate: 0.1
+frozen: 0
 decay_all: true
 ema: 0.0
-ema_ramp: 2000
+ema_ramp: 2000.0
 recalibrate: 0

@@ -4,7 +4,9 @@ from . import saliency as saliency
 from .commands.check import check as check
 from .commands.demo import demo as demo
 from .commands.evaluate import evaluate as evaluate
+from .commands.export import export as export
 from .commands.load import load as load
+from .commands.load import load_network as load_network
 from .commands.predict import predict as predict
 from .commands.report import report as report
 from .commands.score import score as score

@@ -1,8 +1,10 @@
 """The one error type that users see without a traceback."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 
 class VisionkitError(Exception):
@@ -18,6 +20,14 @@ class FileError(VisionkitError):
 
     def __str__(self) -> str:
         return f"{self.file}{f':{self.line}' if self.line else ''}: {self.reason}"
+
+
+def import_extra(package: str, extra: str) -> Any:
+    """An optional package, or an error that says how to install it."""
+    try:
+        return importlib.import_module(package)
+    except ImportError as error:
+        raise VisionkitError(f"This needs {package}, of visionkit's '{extra}' extra: pip install {package}") from error
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

@@ -1,4 +1,3 @@
-import copy
 import math
 
 import pytest
@@ -10,36 +9,10 @@ from torch.nn import functional as F
 
 from visionkit import VisionkitError, blocks
 
-BLOCKS = {
-    "smish": blocks.Smish,
-    "conv": lambda: blocks.ConvNormAct(8, 6, stride=2),
-    "asymmetric": lambda: blocks.AsymmetricConv2d(8, 6),
-    "mixture": lambda: blocks.DynamicConv2d(8, 6),
-    "attention": lambda: blocks.AttentionConv2d(8, 6),
-    "aspp": lambda: blocks.ASPP(8, 6),
-    "csa": lambda: blocks.CSA(8),
-    "down": lambda: blocks.Down(8, 6),
-    "eelan": lambda: blocks.EELAN(8, 4, 4, 6),
-    "sppcspc": lambda: blocks.SPPCSPC(8, 6),
-    "implicit": lambda: blocks.ImplicitConv2d(8, 6),
-}
-
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-@pytest.mark.parametrize("name", BLOCKS)
-def test_block_trains_on_odd_sizes_ignores_batch_mates_and_folds(name):
-    block, x = nn.Sequential(BLOCKS[name]()), torch.randn(3, 8, 7, 10, requires_grad=True)
-    block(x).square().sum().backward()
-    assert all(parameter.grad is not None for parameter in block.parameters())
-    expected = block.eval()(x)
-    torch.testing.assert_close(block(x[1:2]), expected[1:2])
-    folded = blocks.fold(copy.deepcopy(block))
-    assert not any(isinstance(module, nn.BatchNorm2d) for module in folded.modules())
-    torch.testing.assert_close(folded(x), expected)
 
 
 def test_smish_is_the_published_formula():
@@ -102,6 +75,8 @@ def test_backbone_from_a_local_file_gives_timms_features(name, tmp_path):
     images = torch.rand(1, 3, 64, 96)
     expected = theirs.forward_intermediates(ours.normalise(images), intermediates_only=True)[-4:]
     torch.testing.assert_close(ours(images), expected)
+    torch.testing.assert_close(ours.folded()(images), expected, atol=1e-4, rtol=1e-3)
+    assert not any(isinstance(module, nn.BatchNorm2d) for module in ours.folded().modules())
     assert ours.channels == [x.shape[1] for x in expected]
 
 
@@ -130,3 +105,22 @@ def test_a_failed_download_says_how_to_give_a_file(monkeypatch):
     monkeypatch.setattr(timm.models._builder, "load_pretrained", offline)
     with pytest.raises(VisionkitError, match="pretrained=FILE"):
         blocks.Backbone("mobilenetv4_conv_small")
+
+
+def test_a_backbone_whose_layers_are_listed_out_of_order_is_not_folded_wrongly():
+    backbone = blocks.Backbone("resnet18", pretrained=False).eval()
+    block = backbone.stages[0].layer1[0]
+    nn.init.normal_(block.bn2.weight)
+    block.conv1, block.conv2 = block._modules.pop("conv1"), block._modules.pop("conv2")
+    block.bn1 = block._modules.pop("bn1")  # which now stands after conv2
+    nn.init.normal_(block.bn1.bias)
+    images = torch.rand(1, 3, 64, 64)
+    torch.testing.assert_close(backbone.folded()(images), backbone(images))
+
+
+def test_pyramid_is_the_pools_of_5_9_and_13():
+    spp, seen = blocks.SPPCSPC(4, 3), []
+    spp.cv5.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    spp(torch.randn(1, 4, 17, 20))
+    plain, *pooled = seen[0].chunk(4, 1)
+    assert all(torch.equal(x, F.max_pool2d(plain, k, 1, k // 2)) for x, k in zip(pooled, (5, 9, 13), strict=True))

@@ -11,7 +11,7 @@ import visionkit
 from visionkit.commands.runs import Run
 from visionkit.detection import YOLOv7
 from visionkit.media.images import read_image
-from visionkit.runtime.model_file import read_card, write_model
+from visionkit.runtime.model_file import read_model, write_model
 
 
 def test_two_ranks_score_an_odd_set_like_one(lfss_run, cli):
@@ -39,7 +39,7 @@ def test_a_rank_that_detects_nothing(sacs_run, cli):
             read_image(frame) if position % 2 == 0 else picture(0, (256, 224)) * 0 + 114,
         )
     write_labels(Path("data/val"), "voc", {f"{n}.png": [("sac", 60, 60, 99, 99)] for n in range(9)}, (256, 224))
-    card, state = read_card(sacs_run.dir / "model.safetensors"), load_file(sacs_run.dir / "model.safetensors")
+    card, state = read_model(sacs_run.dir / "model.safetensors")
     network = YOLOv7(**card.arguments)
     network.load_state_dict(state)
     for output in network.lead.outputs:
@@ -63,17 +63,20 @@ def test_a_steps_gradient_is_the_sum_over_its_images_on_any_number_of_ranks(scan
         return torch.cat([value.flatten() for name, value in state.items() if name.endswith(("weight", "bias"))])
 
     start = stepped("batch_size=1", "optimizer.lr=0")
-    accumulated = stepped("batch_size=1", "nominal_batch_size=4") - start
+    accumulated = stepped("batch_size=1", "trainer.accumulate_grad_batches=4") - start
     torch.testing.assert_close(
-        stepped("batch_size=2", "nominal_batch_size=4", "trainer.devices=2") - start, accumulated, atol=1e-5, rtol=1e-2
+        stepped("batch_size=2", "trainer.accumulate_grad_batches=2", "trainer.devices=2") - start,
+        accumulated,
+        atol=1e-5,
+        rtol=1e-2,
     )
-    pair = stepped("batch_size=1", "nominal_batch_size=2") - start
+    pair = stepped("batch_size=1", "trainer.accumulate_grad_batches=2") - start
     torch.testing.assert_close(stepped("batch_size=2", "trainer.devices=2") - start, pair, atol=1e-5, rtol=1e-2)
     # One image's gradient is the same alone as in an unfinished group of four: nothing divides the sum.
     alone = stepped("batch_size=1") - start
     assert alone.abs().max() > 1e-3
     torch.testing.assert_close(
-        stepped("batch_size=1", "nominal_batch_size=4", "trainer.limit_train_batches=1") - start, alone
+        stepped("batch_size=1", "trainer.accumulate_grad_batches=4", "trainer.limit_train_batches=1") - start, alone
     )
 
 

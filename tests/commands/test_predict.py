@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 from pathlib import Path
@@ -6,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import picture, put
+from helpers import picture, put, read_csv, root_of
 from PIL import Image
 
 import visionkit
@@ -14,13 +13,8 @@ from visionkit.detection import read_dataset
 from visionkit.media.images import read_image
 
 
-def root_of(run):
-    return Path(run.config["dataset"]["root"])
-
-
 def counts(folder):
-    with Path(folder, "counts.csv").open(encoding="utf-8", newline="") as file:
-        return {row["file_name"]: int(row["count"]) for row in csv.DictReader(file)}
+    return {row["file_name"]: int(row["count"]) for row in read_csv(Path(folder, "counts.csv"))}
 
 
 def test_both_tasks_learn(sacs_run, lfss_run):

@@ -7,8 +7,10 @@ import pytest
 from helpers import messages, picture, put, write_set
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse.csgraph import connected_components
 
 from visionkit import VisionkitError
+from visionkit.data.duplicates import Fingerprints
 from visionkit.data.groups import name_groups
 from visionkit.data.index import Index, Sample
 from visionkit.data.splits import make_splits, recall, remember
@@ -152,3 +154,19 @@ def test_recall_keeps_trained_animals_out_after_frames_are_added_and_renamed():
     expected = [sample.name for sample in later.samples if sample.name.split("_")[0] in held_out]
     assert [sample.name for sample in later.split("test")] == expected
     assert left_out == len(later.samples) - len(expected)
+
+
+@pytest.mark.parametrize("alike", [0, 64], ids=["unrelated", "of one shape"])
+def test_the_search_finds_what_comparing_bit_by_bit_finds(alike, monkeypatch):
+    monkeypatch.setattr("visionkit.data.duplicates._COLUMNS", 50)
+    rng = np.random.default_rng(0)
+    bits = rng.random((60, 256)) < 0.5
+    bits[:, :alike] = True
+    bits = bits[rng.integers(60, size=200)] ^ (rng.random((200, 256)) < 0.14)
+    differ = bits[:, None] != bits
+    distances = np.where((differ.sum(2) <= 56) & (differ[..., :64].sum(2) <= 18), differ.sum(2), 999)
+    prints = [np.packbits(row).tobytes() for row in bits]
+    expected = [(row.argmin(), row.min()) if row.min() < 999 else None for row in distances[120:, :120]]
+    assert Fingerprints(prints[:120]).nearest(prints[120:]) == expected and 10 < expected.count(None) < 70
+    groups, components = Fingerprints(prints).join(np.arange(200)), connected_components(distances < 999)[1]
+    assert np.array_equal(groups[:, None] == groups, components[:, None] == components)

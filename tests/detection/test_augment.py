@@ -35,13 +35,13 @@ def outline(paint):
 @given(st.integers(8, 3000), st.integers(8, 3000), st.sampled_from([64, 320, 641]), st.randoms())
 def test_letterbox_and_its_inverse_give_the_same_box(width, height, side, random):
     xs, ys = (sorted(random.uniform(0, limit) for _ in range(2)) for limit in (width, height))
-    box, letterbox = np.array([[xs[0], ys[0], xs[1], ys[1]]]), Letterbox((width, height), side)
+    box, letterbox = np.array([[xs[0], ys[0], xs[1], ys[1]]]), Letterbox((width, height), side, 32)
     np.testing.assert_allclose(letterbox.restore(letterbox.boxes(box)), box, atol=1e-6)
 
 
 @pytest.mark.parametrize("size_wh", [(200, 90), (91, 333), (64, 64)])
 def test_letterboxed_box_covers_the_object(size_wh):
-    sample, letterbox = painted(size_wh, (11, 20, 50, 61)), Letterbox(size_wh, 128)
+    sample, letterbox = painted(size_wh, (11, 20, 50, 61)), Letterbox(size_wh, 128, 64)
     np.testing.assert_allclose(
         letterbox.boxes(sample.boxes)[0], outline(paint_of(letterbox.image(sample.image))), atol=1
     )
@@ -63,7 +63,7 @@ def test_boxes_follow_autoaugments_geometry(operation, strength, size_wh):
 def test_boxes_and_labels_follow_mosaic_scale_and_flips(seed, mosaic):
     samples = [painted((128, 80), (30, 20, 70, 60), 0), painted((70, 128), (10, 50, 50, 100), 1)]
     recipe = DetectionAugment(mosaic, mixup=0, scale=0.5, flip_vertical=0.5, hsv=(0, 0, 0))
-    image, boxes, labels = recipe(samples.__getitem__, seed % 2, 2, 128, 0, np.random.default_rng(seed))
+    image, boxes, labels = recipe(samples.__getitem__, seed % 2, 2, (128, 128), 0, np.random.default_rng(seed))
     assert image.shape == (128, 128, 3)
     for label in (0, 1):
         paint, covered = paint_of(image, label), np.zeros((128, 128), bool)
@@ -101,7 +101,7 @@ def test_each_mode_gives_every_image_all_25_sub_policies(monkeypatch):
     monkeypatch.setattr(augment, "apply_sub_policy", lambda sample, steps, *_: used.append(steps) or sample)
     recipe = DetectionAugment(mosaic=0, autoaugment="imagenet", sub_policy="each")
     for epoch in range(25):
-        recipe(lambda _: painted((64, 64), (9, 9, 30, 30)), 3, 10, 64, epoch, np.random.default_rng(epoch))
+        recipe(lambda _: painted((64, 64), (9, 9, 30, 30)), 3, 10, (64, 64), epoch, np.random.default_rng(epoch))
     assert sorted(used, key=str) == sorted(policy("imagenet"), key=str)
 
 

@@ -3,6 +3,7 @@ from dataclasses import asdict
 
 import numpy as np
 import pytest
+import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -111,9 +112,37 @@ def test_official_weights_score_on_bccd_as_in_the_official_code(official, data, 
         for tensor in (output.conv.weight.data, output.conv.bias.data, output.multiply.implicit.data[0]):
             rows = tensor.unflatten(0, (3, 8))
             rows[:, 5:] = rows[:, 5:].flip(1)
-    pipeline = DetectionPipeline(320, ["WBC", "RBC", "Platelets"], [0, 1, 2])
+    pipeline = DetectionPipeline(320, ["WBC", "RBC", "Platelets"], [0, 1, 2], stride=320)
     card = ModelCard("detection", "YOLOv7", official.arguments, asdict(pipeline), {})
     write_model(tmp_path / "model.safetensors", official, card)
     run = visionkit.evaluate(f"weights={tmp_path}", f"dataset.root={data / 'bccd'}", f"output={tmp_path / 'out'}")
     expected = json.loads((reference / "yolov7" / "expected.json").read_text())["bccd_val"]
     assert {name: run.metrics[name] for name in expected} == pytest.approx(expected, abs=0.005)
+
+
+def scored(scores_per_image, true_counts, threshold=0.25):
+    metrics = DetectionMetrics(threshold=threshold)
+    apart = torch.tensor([[50.0 * n, 0, 50 * n + 40, 40] for n in range(9)])
+    for scores, count in zip(scores_per_image, true_counts, strict=True):
+        found = {"boxes": apart[: len(scores)], "scores": torch.tensor(scores), "labels": torch.zeros(len(scores))}
+        metrics.update([found], [{"boxes": apart[:count], "labels": torch.zeros(count)}])
+    return metrics
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_threshold_counts_better_than_the_chosen_one(seed):
+    rng = np.random.default_rng(seed)
+    scores, counts = [rng.random(rng.integers(9)).tolist() for _ in range(12)], rng.integers(5, size=12)
+    errors = [np.abs([np.sum(np.array(own) >= t) for own in scores] - counts).mean() for t in np.arange(1, 100) / 100]
+    best = scored(scores, counts).best_threshold()
+    assert float(scored(scores, counts, best).compute()["count_mae"]) == pytest.approx(min(errors))
+
+
+def test_the_threshold_lies_midway_between_true_and_false_boxes():
+    assert scored([[0.9, 0.805, 0.395]], [2]).best_threshold() == 0.6
+
+
+def test_sensitivity_and_specificity_need_empty_images():
+    values = scored([[0.9], [0.1], [0.9, 0.9], [], [0.5], [], [0.2]], [1, 2, 1, 0, 0, 0, 0]).compute()
+    assert (float(values["sensitivity"]), float(values["specificity"])) == pytest.approx((2 / 3, 3 / 4))
+    assert "specificity" not in scored([[0.9]], [1]).compute()

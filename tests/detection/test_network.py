@@ -4,11 +4,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from torch.nn.utils.rnn import pad_sequence
-from torchvision.ops import box_convert
+from torchvision.ops import box_convert, complete_box_iou_loss
 
 from visionkit.blocks import fold
 from visionkit.detection import DetectionLoss, Targets, YOLOv7
 from visionkit.detection.assign import assign
+from visionkit.detection.boxes import suppress
+from visionkit.detection.loss import complete_iou
+from visionkit.saliency import saliency_loss
 
 
 def count(module):
@@ -87,3 +90,43 @@ def test_assignment_and_loss_are_the_official_codes(official, reference, case, m
         places, _, positive = assign(output.lead, output.grid, targets, coarse)
         strides = output.grid.priors()[places[positive], 4]
         assert [int((strides == stride).sum()) for stride in (8, 16, 32, 64)] == expected[f"{head}_positives"]
+
+
+def test_the_losses_never_read_a_value_back():
+    """Meta tensors have no values, so anything that would make a GPU wait fails on them."""
+    with torch.device("meta"):
+        targets = Targets(torch.rand(2, 5, 4), torch.zeros(2, 5, dtype=torch.long))
+        terms = DetectionLoss(extent=1)(YOLOv7(3, width=0.05, depth=1)(torch.rand(2, 3, 64, 128)), targets)
+        terms |= saliency_loss([torch.rand(2, 1, 8, 8)], torch.rand(2, 1, 8, 8))
+    assert [term.shape for term in terms.values()] == [()] * 6
+
+
+def test_ciou_and_its_gradient_are_torchvisions():
+    torch.manual_seed(0)
+    a, b = (box_convert(50 * torch.rand(200, 4) + 1, "xywh", "xyxy").requires_grad_() for _ in range(2))
+    ours, theirs = 1 - complete_iou(a, b), complete_box_iou_loss(a, b)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(loss.sum(), a) for loss in (ours, theirs)))
+
+
+def test_extent_teaches_each_class_the_inside_of_its_boxes():
+    output = YOLOv7(2, width=0.05, depth=1, levels=3)(torch.rand(1, 3, 128, 160))
+    logits = torch.zeros_like(output.auxiliary, requires_grad=True)
+    targets = Targets(torch.tensor([[[32.0, 16, 128, 80], [0, 0, 0, 0]]]), torch.tensor([[1, -1]]))
+    DetectionLoss(extent=1)(output._replace(auxiliary=logits), targets)["extent"].backward()
+    raised = (logits.grad[0, : 16 * 20, 5:] < 0).view(16, 20, 2)
+    rows, columns = raised[..., 1].nonzero().T
+    assert not raised[..., 0].any() and [rows.min(), rows.max(), columns.min(), columns.max()] == [2, 9, 4, 15]
+    assert len(rows) == pytest.approx(3.14 / 4 * 8 * 12, rel=0.1)
+
+
+def test_voting_averages_a_box_with_its_close_neighbours_of_the_same_class():
+    rows = [
+        [50, 50, 40, 40, 0.9, 1, 0],
+        [54, 50, 40, 40, 0.3, 1, 0],
+        [46, 50, 40, 40, 0.8, 0, 1],
+        [9, 9, 0, 0, 0.1, 1, 0],
+    ]
+    boxes, scores, _ = suppress(torch.tensor(rows), voting=0.7)
+    torch.testing.assert_close(torch.tensor(boxes), torch.tensor([[31.0, 30, 71, 70], [26, 30, 66, 70], [9, 9, 9, 9]]))
+    assert scores.tolist() == pytest.approx([0.9, 0.8, 0.1])

@@ -66,7 +66,7 @@ def test_pickles_are_refused_without_running(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_help_loads_no_torch_and_prediction_no_lightning_or_hydra(sacs_run, lfss_run):
+def test_help_loads_no_torch_and_prediction_no_lightning_or_hydra(sacs_run, lfss_run, tmp_path):
     program = f"""
 import sys, visionkit
 from visionkit.commands.cli import main
@@ -75,7 +75,9 @@ assert "torch" not in sys.modules
 import numpy, visionkit.blocks
 for run in {[str(sacs_run.dir), str(lfss_run.dir)]}:
     visionkit.load(run).predict(numpy.zeros((40, 50, 3), "uint8"), depth="none")
-print(sorted({{"lightning", "hydra"}} & set(sys.modules)))
+assert "hydra" not in sys.modules
+assert main(["predict", "weights=" + run, "source=" + run + "/samples.png", "depth=none", "output={tmp_path}"]) == 0
+print(sorted({{"lightning"}} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == "[]"

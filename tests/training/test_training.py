@@ -1,3 +1,4 @@
+import copy
 import math
 from functools import partial
 
@@ -12,9 +13,13 @@ from visionkit.commands import fit
 from visionkit.commands.arguments import Arguments
 from visionkit.commands.config import compose
 from visionkit.commands.datasets import read_split_index
+from visionkit.commands.runs import Run
+from visionkit.detection import YOLOv7
 from visionkit.saliency import LFSS
 from visionkit.training.data import EpochSampler, ImageCache
+from visionkit.training.muon import Muon
 from visionkit.training.optim import Cosine, Recipe, Triangle, WeightAverage, recalibrate
+from visionkit.training.recompute import checkpoint_gradients
 from visionkit.training.scanner import CheapScanner
 
 
@@ -93,3 +98,65 @@ def test_scanner_depends_on_the_seed_alone_and_leaves_the_object_visible():
     assert ((changed - images).abs().mean((1, 2, 3)) > 0.005).all()
     assert (changed[..., 23:37, 33:57].mean((1, 2, 3)) < 0.4 * changed[..., 44:, 33:57].mean((1, 2, 3))).all()
     assert 4 <= (CheapScanner(probability=0.5)(images, range(20)) == images).flatten(1).all(1).sum() <= 16
+
+
+def test_the_official_average_and_warm_up_leave_a_short_run_its_weights():
+    network = nn.Linear(1, 1, bias=False)
+    average = WeightAverage(network, 0.9999, 2000)
+    for step in range(1, 301):
+        network.weight.data.fill_(step)
+        average.update(network, step)
+    assert float(average.network.weight) > 299
+
+
+@pytest.mark.parametrize(("images", "batches"), [(205, 1), (790, 2), (2484, 4), (100_000, 4)])
+def test_accumulation_leaves_small_data_its_steps(images, batches, tmp_path):
+    config = compose("train", Arguments.parse(["experiments=sacs"]))
+    assert fit._automatic(config, nn.Identity(), Run(tmp_path), images)["accumulate_grad_batches"] == batches
+
+
+def test_frozen_stages_keep_their_weights_and_statistics():
+    backbone = Backbone("resnet18", pretrained=False)
+    backbone.pretrained, recipe = True, Recipe(partial(torch.optim.SGD, lr=0.1), frozen=2)
+    recipe.freeze(backbone)
+    before, optimizer = copy.deepcopy(backbone.state_dict()), recipe.optimizer(backbone)
+    backbone.train()(torch.rand(2, 3, 64, 64))[-1].square().sum().backward()
+    optimizer.step()
+    changed = {name.split(".")[1] for name, value in backbone.state_dict().items() if not value.equal(before[name])}
+    assert changed == {"2", "3"}
+
+
+def test_muon_steps_like_torchs_on_fresh_matrices_and_like_adamw_on_the_rest():
+    torch.manual_seed(0)
+    start = [torch.randn(20, 48), torch.randn(40, 24), torch.randn(4, 48), torch.randn(20, 48)]
+    ours, theirs = ([x.clone().requires_grad_() for x in start] for _ in range(2))
+    settings = {"lr": 0.01, "weight_decay": 0.1}
+    optimizers = [
+        Muon([{"params": ours[:3], "fresh": True}, {"params": ours[3:]}], **settings),
+        torch.optim.Muon(theirs[:2], momentum=0.9, adjust_lr_fn="match_rms_adamw", **settings),
+        torch.optim.AdamW(theirs[2:], **settings),
+    ]
+    for _ in range(3):
+        for a, b in zip(ours, theirs, strict=True):
+            b.grad = torch.randn_like(b)
+            a.grad = b.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    for a, b, first in zip(ours, theirs, start, strict=True):
+        assert (a - b).norm() < 0.03 * (b - first).norm()  # torch's works in bfloat16
+
+
+@pytest.mark.parametrize("make", [lambda: YOLOv7(1, width=0.05, depth=2), lambda: LFSS(**SMALL_LFSS)])
+def test_gradient_checkpointing_keeps_less_and_changes_nothing(make):
+    plain, images, kept = make(), torch.rand(2, 3, 128, 128), []
+    frugal = copy.deepcopy(plain)
+    checkpoint_gradients(frugal)
+    for network in (plain, frugal):
+        torch.manual_seed(0)
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x, sizes=sizes: sizes.append(x.nbytes) or x, lambda x: x):
+            network(images)[0].square().mean().backward()
+        kept.append(sum(sizes))
+    assert kept[1] < 0.5 * kept[0]
+    torch.testing.assert_close(*([p.grad for p in network.parameters()] for network in (plain, frugal)))
+    torch.testing.assert_close(*([b for b in network.buffers() if b.ndim] for network in (plain, frugal)))

@@ -11,7 +11,11 @@ from visionkit.errors import require_choice
 
 
 def smish(x: Tensor) -> Tensor:
-    """x · tanh(ln(1 + sigmoid(x))), for any shape."""
+    """x · tanh(ln(1 + sigmoid(x))), for any shape.
+
+    >>> smish(torch.tensor(1.0))
+    tensor(0.4996)
+    """
     return x * torch.tanh(torch.log1p(torch.sigmoid(x)))
 
 

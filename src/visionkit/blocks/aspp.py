@@ -8,7 +8,7 @@ from visionkit.blocks.conv import ConvNormAct
 
 
 class ASPP(nn.Module):
-    """The sum of one atrous 3×3 convolution, batch norm and activation per rate.
+    """Σᵣ activation(bn(conv3×3(x, dilation r))), over the `rates`.
 
     (B, in_channels, H, W) → (B, out_channels, H, W).
 

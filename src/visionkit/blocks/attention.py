@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 
 class ChannelAttention(nn.Module):
-    """x · sigmoid(mlp(max of x over positions)).
+    """x · sigmoid(mlp(max of x over positions)), on (B, C, H, W).
 
     >>> import torch
     >>> ChannelAttention(32)(torch.rand(1, 32, 5, 7)).shape
@@ -23,7 +23,7 @@ class ChannelAttention(nn.Module):
 
 
 class SpatialAttention(nn.Module):
-    """x · sigmoid(conv(max of x over channels)).
+    """x · sigmoid(conv(max of x over channels)), on (B, C, H, W).
 
     >>> import torch
     >>> SpatialAttention(kernel_size=7)(torch.rand(1, 32, 5, 7)).shape
@@ -39,7 +39,7 @@ class SpatialAttention(nn.Module):
 
 
 class CSA(nn.Module):
-    """Channel attention, then spatial attention.
+    """spatial_attention(channel_attention(x)), on (B, C, H, W).
 
     >>> import torch
     >>> CSA(32)(torch.rand(1, 32, 5, 7)).shape

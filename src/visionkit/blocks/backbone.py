@@ -1,14 +1,17 @@
 """Any hierarchical timm model, stage by stage."""
 
+import copy
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import timm
 import torch
 from timm.models import FeatureListNet
 from timm.models.pvt_v2 import OverlapPatchEmbed
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 from visionkit.blocks.position import PositionTable
 from visionkit.errors import VisionkitError, suggest
@@ -20,6 +23,8 @@ class Backbone(nn.Module):
     `forward` takes RGB (B, 3, H, W) in 0..1 and returns each stage's output. To work between the stages, call
     `normalise` and then each of `stages`. `pretrained` is True for timm's weights, or the path of a weights file.
     `options` go to `timm.create_model`.
+
+    fᵢ = stageᵢ(fᵢ₋₁), from f₀ = (x − mean) / std.
 
     >>> backbone = Backbone("resnet18", pretrained=False, strides=(8, 16, 32))
     >>> backbone.channels, [tuple(x.shape[2:]) for x in backbone(torch.rand(1, 3, 64, 96))]
@@ -45,7 +50,7 @@ class Backbone(nn.Module):
         self.stages = _split(model, name, [levels[stride]["module"] for stride in strides])
         self.register_buffer("mean", torch.tensor(model.pretrained_cfg["mean"]).view(1, 3, 1, 1))
         self.register_buffer("std", torch.tensor(model.pretrained_cfg["std"]).view(1, 3, 1, 1))
-        self.pretrained = bool(pretrained)
+        self.pretrained, self._frozen = bool(pretrained), 0
 
     def normalise(self, images: Tensor) -> Tensor:
         """0..1 → the range that the weights expect. One channel is repeated to three."""
@@ -56,6 +61,37 @@ class Backbone(nn.Module):
         for stage in self.stages:
             features.append(stage(features[-1]))
         return features[1:]
+
+    def freeze(self, stages: int) -> None:
+        """Keep the first so many stages as they are, running statistics included."""
+        self._frozen = stages
+        for parameter in set(self.stages[:stages].parameters()).intersection(self.pretrained_parameters()):
+            parameter.requires_grad = False
+        self.train(self.training)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.stages[: self._frozen].eval()
+        return self
+
+    def folded(self) -> "Backbone":
+        """The same function in evaluation mode, with each batch norm inside the convolution that stands before it."""
+        if not any(isinstance(module, nn.BatchNorm2d) for module in self.modules()):
+            return self
+        folded = copy.deepcopy(self)
+        for parent in list(folded.modules()):
+            for (conv_name, conv), (name, norm) in pairwise(list(parent.named_children())):
+                if (
+                    type(conv) is nn.Conv2d
+                    and isinstance(norm, nn.BatchNorm2d)
+                    and norm.num_features == len(conv.weight)
+                ):
+                    setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
+                    setattr(parent, name, getattr(norm, "act", nn.Identity()))  # timm's norms may hold the activation
+        # The order in which a family lists its layers need not be the one in which it runs them.
+        probe = torch.linspace(0, 99, 3 * 64 * 64, device=self.mean.device).frac().view(1, 3, 64, 64)
+        before, after = self(probe)[-1], folded(probe)[-1]
+        return folded if before.is_meta or (before - after).norm() <= 1e-3 * before.norm() else self
 
     def add_position_tables(self, size: int) -> None:
         """Add a `PositionTable`, laid out for `size` × `size` images, after each stage's patch embedding."""

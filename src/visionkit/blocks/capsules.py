@@ -19,7 +19,9 @@ class Capsules(NamedTuple):
 
 
 class PrimaryCapsules(nn.Module):
-    """Poses bn(conv(x)) and activations sigmoid(bn(conv(x))) from a (B, in_channels, H, W) map.
+    """Poses bn(conv(x)) and activations sigmoid(bn(conv(x))) of a map.
+
+    (B, in_channels, H, W) → (B, 16·types, H, W) and (B, types, H, W).
 
     >>> [tuple(part.shape) for part in PrimaryCapsules(4, types=8)(torch.rand(1, 4, 5, 7))]
     [(1, 128, 5, 7), (1, 8, 5, 7)]
@@ -41,6 +43,12 @@ def em_routing(
 
     `votes` is (N, outputs, inputs, D), `activations` (N, inputs), and the costs `beta_u` and `beta_a` (outputs,).
     Returns the means (N, outputs, D) and the activations (N, outputs).
+
+    Each iteration takes μ and σ² as the votes' mean and variance, weighted by r·a; the output's activation as
+    sigmoid(λ·(βₐ − Σ(βᵤ + ln σ)·Σ r·a)); and the next assignments r as the posterior over the outputs.
+
+    >>> [tuple(x.shape) for x in em_routing(torch.rand(5, 2, 9, 16), torch.rand(5, 9), torch.zeros(2), torch.zeros(2))]
+    [(5, 2, 16), (5, 2)]
     """
     assignments = torch.full_like(votes[..., 0], 1 / votes.shape[1])
     for t in range(1, iterations + 1):
@@ -50,19 +58,21 @@ def em_routing(
         mean = shares @ votes
         deviation = (votes - mean).square()
         variance = (shares @ deviation)[:, :, 0] + EPS
-        log_sigma = 0.5 * variance.log()
-        cost = ((beta_u[:, None] + log_sigma) * mass).sum(2)
-        logits = 0.01 * (1 - 0.95**t) * (beta_a - cost)
+        # The summed axis is kept: OpenVINO miscompiles the sum without it when the input's size is free.
+        log_sigma = 0.5 * variance.log().sum(2, keepdim=True)
+        cost = (votes.shape[3] * beta_u[:, None] + log_sigma) * mass
+        logits = 0.01 * (1 - 0.95**t) * (beta_a[:, None] - cost)
         if t < iterations:
-            log_density = -(deviation @ (0.5 / variance)[..., None])[..., 0] - log_sigma.sum(2, keepdim=True)
-            assignments = (F.logsigmoid(logits)[..., None] + log_density).softmax(1)
-    return mean[:, :, 0], logits.sigmoid()
+            log_density = -(deviation @ (0.5 / variance)[..., None])[..., 0] - log_sigma
+            assignments = (F.logsigmoid(logits) + log_density).softmax(1)
+    return mean[:, :, 0], logits[..., 0].sigmoid()
 
 
 class CapsuleRouting(nn.Module):
     """A convolutional capsule layer: each capsule in a window votes pose · W, and `em_routing` weighs the votes.
 
-    Takes and returns the two fields of `Capsules`, on a grid of ⌈H/stride⌉ × ⌈W/stride⌉. Runs in float32 or wider.
+    Poses (B, 16·in_types, H, W) and activations (B, in_types, H, W) → `Capsules` of `out_types`, on a grid of
+    ⌈H/stride⌉ × ⌈W/stride⌉. Runs in float32 or wider.
 
     >>> capsules = PrimaryCapsules(4, types=8)(torch.rand(1, 4, 5, 7))
     >>> [tuple(part.shape) for part in CapsuleRouting(8, 2)(*capsules)]
@@ -82,7 +92,7 @@ class CapsuleRouting(nn.Module):
         dtype = torch.promote_types(poses.dtype, torch.float32)
         with torch.autocast("cpu" if poses.is_meta else poses.device.type, enabled=False):
             windows = self._windows(poses.to(dtype))
-            matrices = windows.flatten(0, 2).unflatten(1, (-1, 4, 4))
+            matrices = windows.reshape(-1, *self.weight.shape[1:])
             votes = torch.einsum("nirk,oikc->noirc", matrices, self.weight.to(dtype)).flatten(3).contiguous()
             present = self._windows(activations.to(dtype)).flatten(0, 2)
             routed = em_routing(votes, present, self.beta_u.to(dtype), self.beta_a.to(dtype), self.iterations)
@@ -90,6 +100,6 @@ class CapsuleRouting(nn.Module):
 
     def _windows(self, x: Tensor) -> Tensor:
         """(B, C, H, W) → (B, H', W', kernel²·C). The padding has activation 0, so it casts no vote."""
-        padded = F.pad(x, [self.kernel_size // 2] * 4)
-        windows = padded.unfold(2, self.kernel_size, self.stride).unfold(3, self.kernel_size, self.stride)
-        return windows.permute(0, 2, 3, 4, 5, 1).flatten(3)
+        padded = F.pad(x, [self.kernel_size // 2] * 4).permute(0, 2, 3, 1)
+        shifts = [slice(start, start + 1 - self.kernel_size or None, self.stride) for start in range(self.kernel_size)]
+        return torch.cat([padded[:, rows, columns] for rows in shifts for columns in shifts], 3)

@@ -1,6 +1,7 @@
 """Convolutions with batch norm, and their folding for inference."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
 import torch
@@ -43,7 +44,10 @@ class ConvNormAct(nn.Module):
 
     def folded(self) -> nn.Sequential:
         """The same function in evaluation mode, as a convolution and the activation."""
-        return nn.Sequential(fuse_conv_bn_eval(self.conv, self.bn), self.act)
+        act = copy.copy(self.act)
+        if hasattr(act, "inplace"):
+            act.inplace = True  # type: ignore[assignment]
+        return nn.Sequential(fuse_conv_bn_eval(self.conv, self.bn), act)
 
 
 class AsymmetricConv2d(nn.Module):
@@ -70,6 +74,15 @@ class AsymmetricConv2d(nn.Module):
         square.weight = nn.Parameter(square.weight + F.pad(row.weight, (0, 0, 1, 1)) + F.pad(column.weight, (1, 1)))
         square.bias = nn.Parameter(torch.stack([cast(Tensor, conv.bias) for conv in (square, row, column)]).sum(0))
         return square
+
+
+def stack_convs(convs: Sequence[nn.Conv2d]) -> nn.Conv2d:
+    """Convolutions with bias that share their input and geometry, as one whose output is their concatenation."""
+    stacked = copy.deepcopy(convs[0])
+    stacked.out_channels = sum(conv.out_channels for conv in convs)
+    stacked.weight = nn.Parameter(torch.cat([conv.weight for conv in convs]))
+    stacked.bias = nn.Parameter(torch.cat([cast(Tensor, conv.bias) for conv in convs]))
+    return stacked
 
 
 @torch.no_grad()

@@ -33,7 +33,7 @@ class DynamicConv2d(nn.Module):
         # arithmetic, but needs no group count that depends on the batch size, which exports cannot express.
         shares = self.router(x.mean((2, 3))).softmax(1)
         outputs = F.conv2d(x, self.weight.flatten(0, 1), self.bias.flatten(), self.stride, self.padding)
-        return (outputs.unflatten(1, (shares.shape[1], -1)) * shares[:, :, None, None, None]).sum(1)
+        return (outputs.reshape(-1, *self.bias.shape, *outputs.shape[2:]) * shares[:, :, None, None, None]).sum(1)
 
 
 class AttentionConv2d(nn.Module):
@@ -60,8 +60,12 @@ class AttentionConv2d(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         query = self.query(x).flatten(2)
         key, value = self.key_value(x).flatten(2).chunk(2, dim=1)
-        attention = (query * query.shape[2] ** -0.5 @ key.mT).softmax(2)
+        attention = (query * query.shape[2] ** -0.5 @ key.transpose(1, 2)).softmax(2)
         # Multiplied from the right, the product is channels-last in memory.
-        attended = (value.mT @ attention.mT).unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+        attended = (
+            (value.transpose(1, 2) @ attention.transpose(1, 2))
+            .view(-1, *x.shape[2:], self.exit.out_channels)
+            .permute(0, 3, 1, 2)
+        )
         shortcut = self.shortcut(x)
         return self.exit(torch.cat([shortcut + self.scale * self.project(attended), shortcut], 1))

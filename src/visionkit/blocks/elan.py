@@ -1,27 +1,34 @@
 """The building blocks of YOLOv7-E6E (Wang, Bochkovskiy and Liao, 2022)."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from visionkit.blocks.conv import ConvNormAct
+from visionkit.blocks.conv import ConvNormAct, fold, stack_convs
 
 
 class SpaceToDepth(nn.Module):
-    """Stacks the pixels at (row, column) offsets (0,0), (1,0), (0,1), (1,1): (B, C, 2H, 2W) → (B, 4C, H, W).
+    """concat(x[0::2, 0::2], x[1::2, 0::2], x[0::2, 1::2], x[1::2, 1::2]), over rows and columns.
+
+    (B, C, H, W) → (B, 4C, ⌊H/2⌋, ⌊W/2⌋).
 
     >>> SpaceToDepth()(torch.tensor([[[[1, 2], [3, 4]]]])).flatten()
     tensor([1, 3, 2, 4])
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([x[..., row::2, column::2] for column in (0, 1) for row in (0, 1)], 1)
+        return torch.cat(
+            [x[..., row : row - 1 or None : 2, column : column - 1 or None : 2] for column in (0, 1) for row in (0, 1)],
+            1,
+        )
 
 
 class Down(nn.Module):
-    """Halves the size by a strided convolution and a max pool side by side, each giving half of the channels.
+    """concat(conv3×3(conv1×1(x), stride 2), conv1×1(max_pool(x))), each giving half of the channels.
 
     (B, in_channels, H, W) → (B, out_channels, ⌈H/2⌉, ⌈W/2⌉).
 
@@ -72,14 +79,17 @@ class ELAN(nn.Module):
         self.exit = ConvNormAct(width, out_channels, 1, activation=exit_activation or activation)
 
     def forward(self, x: Tensor) -> Tensor:
-        links = [self.b(x)]
+        return self.after_entry(self.a(x), self.b(x))
+
+    def after_entry(self, a: Tensor, b: Tensor) -> Tensor:
+        links = [b]
         for conv in self.chain:
             links.append(conv(links[-1]))
-        return self.exit(torch.cat([*links[: 0 : -self.tap], links[0], self.a(x)], 1))
+        return self.exit(torch.cat([*links[: 0 : -self.tap], b, a], 1))
 
 
 class EELAN(nn.Module):
-    """The sum of two `ELAN` branches on one input. The arguments and shapes are `ELAN`'s.
+    """elan₁(x) + elan₂(x), with `ELAN`'s arguments. (B, in_channels, H, W) → (B, out_channels, H, W).
 
     >>> EELAN(4, entry=8, inner=4, out_channels=16, exit_activation="mish")(torch.rand(1, 4, 5, 7)).shape
     torch.Size([1, 16, 5, 7])
@@ -109,10 +119,32 @@ class EELAN(nn.Module):
         second = self.second(x)
         return self.first(x) + second, second
 
+    def folded(self) -> "EELAN":
+        """The same function in evaluation mode, with the four 1×1 convolutions of the input as one."""
+        return _FoldedEELAN(self)
+
+
+class _FoldedEELAN(EELAN):
+    def __init__(self, source: EELAN) -> None:
+        nn.Module.__init__(self)
+        self.first, self.second = fold(source.first), fold(source.second)
+        entries: list[Any] = [branch._modules.pop(name) for branch in (self.first, self.second) for name in "ab"]
+        self.entries = nn.Sequential(stack_convs([conv for conv, _ in entries]), entries[0][1])
+        self.entry = entries[0][0].out_channels
+
+    def with_second(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        entries = self.entries(x).split([self.entry] * 4, 1)
+        second = self.second.after_entry(*entries[2:])
+        return self.first.after_entry(*entries[:2]) + second, second
+
+    def folded(self) -> EELAN:
+        return self
+
 
 class SPPCSPC(nn.Module):
-    """Spatial pyramid pooling (stride-1 max pools of several sizes) beside a 1×1 bypass.
+    """conv(concat(g(y, pool₅(y), pool₉(y), pool₁₃(y)), conv1×1(x))) with y = f(x): pyramid pooling beside a bypass.
 
+    f and g are short chains of convolutions. The max pools have stride 1, and rising odd sizes.
     (B, in_channels, H, W) → (B, out_channels, H, W).
 
     >>> SPPCSPC(16, 8)(torch.rand(1, 16, 5, 7)).shape
@@ -134,6 +166,7 @@ class SPPCSPC(nn.Module):
         self.cv7 = ConvNormAct(2 * width, width, 1, activation=activation)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.cv4(self.cv3(self.cv1(x)))
-        pyramid = torch.cat([y, *(F.max_pool2d(y, size, 1, size // 2) for size in self.pools)], 1)
-        return self.cv7(torch.cat([self.cv6(self.cv5(pyramid)), self.cv2(x)], 1))
+        pyramid = [self.cv4(self.cv3(self.cv1(x)))]
+        for smaller, size in pairwise((1, *self.pools)):  # a pool of the last pool is the same, and cheaper
+            pyramid.append(F.max_pool2d(pyramid[-1], size - smaller + 1, 1, (size - smaller) // 2))
+        return self.cv7(torch.cat([self.cv6(self.cv5(torch.cat(pyramid, 1))), self.cv2(x)], 1))

@@ -8,14 +8,18 @@ from torch.nn import functional as F
 
 
 def resize(x: Tensor, size: Sequence[int]) -> Tensor:
-    """(B, C, H, W) → (B, C, *size), bilinear."""
+    """(B, C, H, W) → (B, C, *size), bilinear.
+
+    >>> resize(torch.rand(1, 4, 5, 7), (10, 3)).shape
+    torch.Size([1, 4, 10, 3])
+    """
     if tuple(x.shape[2:]) == tuple(size):
         return x
     return F.interpolate(x, size=tuple(size), mode="bilinear", align_corners=False)
 
 
 class PositionTable(nn.Module):
-    """Adds a learned `side` × `side` table, resized to fit, to tokens of shape (B, H, W, channels).
+    """x + resize(table), for tokens (B, H, W, channels) and a learned `side` × `side` table.
 
     >>> PositionTable(4, side=12)(torch.rand(1, 5, 7, 4)).shape
     torch.Size([1, 5, 7, 4])
@@ -26,4 +30,5 @@ class PositionTable(nn.Module):
         self.table = nn.Parameter(nn.init.trunc_normal_(torch.empty(1, channels, side, side), std=0.02))
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + resize(self.table, x.shape[1:3]).permute(0, 2, 3, 1)
+        # Not `resize`, whose short cut for equal sizes would be fixed in an export.
+        return x + F.interpolate(self.table, x.shape[1:3], mode="bilinear").permute(0, 2, 3, 1)

@@ -17,6 +17,7 @@ PATH_KEYS = frozenset(
         "dataset.root",
         "dataset.labels",
         "weights",
+        "init",
         "source",
         "depth",
         "output",
@@ -26,7 +27,7 @@ PATH_KEYS = frozenset(
         "runs",
     }
 )
-TEXT_KEYS = PATH_KEYS | {"dataset.group", "name"}
+TEXT_KEYS = PATH_KEYS | {"dataset.group", "group", "name"}
 
 
 @dataclass

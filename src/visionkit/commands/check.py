@@ -1,16 +1,11 @@
 """`visionkit check`: what a data set holds, and what is wrong with it."""
 
-from typing import Any
-
-import numpy as np
-
 from visionkit.commands.arguments import Arguments
 from visionkit.commands.config import compose
 from visionkit.commands.datasets import read_split_index, with_experiment
 from visionkit.commands.runs import Run, create_run, refuse_used
 from visionkit.commands.tasks import get_task
-from visionkit.data.index import Index, Sample
-from visionkit.data.names import SPLITS, parts
+from visionkit.data.names import SPLITS
 from visionkit.media.files import write_json
 from visionkit.media.images import write_image
 from visionkit.reports.pages import Section, embed, write_page
@@ -32,7 +27,7 @@ def check(*overrides: str) -> Run:
     verdict = (
         f"{len(index.samples)} images, {len(index.problems.errors)} errors, {len(index.problems.warnings)} warnings."
     )
-    pictures = {f"{sample.name} ({sample.split})": task.draw_sample(index, sample) for sample in _spread(index)}
+    pictures = {f"{sample.name} ({sample.split})": task.draw_sample(index, sample) for sample in index.spread(SHOWN)}
 
     run = create_run(config)
     summary = {
@@ -65,14 +60,3 @@ def check(*overrides: str) -> Run:
     )
     say(verdict, f"See {run.dir / 'report.html'}")
     return run
-
-
-def _spread(index: Index[Any]) -> list[Sample]:
-    """Samples taken in turn from each folder, at random within it."""
-    turns: dict[str, int] = {}
-    ranked: list[tuple[int, int, int]] = []
-    for position in np.random.default_rng(0).permutation(len(index.samples)):
-        folder = parts(index.samples[position].name)[0]
-        turns[folder] = turns.get(folder, 0) + 1
-        ranked.append((turns[folder], len(ranked), position))
-    return [index.samples[position] for position in sorted(entry[2] for entry in sorted(ranked)[:SHOWN])]

@@ -20,7 +20,8 @@ Usage: visionkit COMMAND key=value ...
   check      Show what a data set holds and what is wrong with it
   train      Train a model, or sweep over settings
   evaluate   Score a model on labelled data
-  predict    Write boxes and counts, or saliency maps, with pictures
+  predict    Write boxes and counts, or saliency maps, for images, video and DICOM
+  export     Write a model as ONNX or OpenVINO, also in int8
   score      Score predictions that are already in files
   report     Compare runs in one table, with curves and pictures
   summary    Count a network's parameters and multiply-adds
@@ -39,6 +40,12 @@ _DATA = """\
                           or folders such as RGB, depth and GT
   dataset.labels=PATH     The labels, if they are not under the root
   dataset.group=RULE      Which frames show one animal or scene: auto, folder, none, or a regular expression
+"""
+_MODEL = """\
+  weights=FILE            A model.safetensors, an export, the folder of either, or an official YOLOv7-E6E .pt
+  engine=NAME             torch, compile, openvino or onnxruntime
+  precision=NAME          auto, float32, bfloat16 or float16
+  size=N threshold=X      Another input size; another score from which boxes count
 """
 COMMANDS = {
     "demo": """[minutes=N]
@@ -65,6 +72,7 @@ Writes report.html, summary.json and samples.png. Exits with 1 if the data has e
   trainer.max_epochs=N    Or give its length. Any argument of Lightning's Trainer works, such as trainer.devices=2
   size=N batch_size=N     The side of the input; the images per step over all devices
   pretrained=false|FILE   Start the backbone from random weights, or from a local file
+  init=FILE               Fine-tune one of our model files, or an official YOLOv7-E6E .pt
   seed=N
   -m                      Run every combination of comma-separated values, jobs=N at a time
   -cd DIR                 A folder of your own configs
@@ -73,22 +81,34 @@ Every key in a run's config.yaml can be set, such as model.width=0.5 or optimize
 """,
     "evaluate": f"""weights=FILE dataset.root=DIR [split=test]
 
-  weights=FILE            A model.safetensors, or its run folder
+{_MODEL}\
 {_DATA}\
   split=NAME              train, val or test. By default test if there is one, else val
   depth=none              Score a depth model on colour alone
   scanner=STRENGTH        First degrade the images like a cheap scanner. 1 is strong
   keep_trained=true       Do not leave out the images that the model was trained on
 """,
-    "predict": """weights=FILE source=FILE|DIR|GLOB [depth=FILE|DIR|none]
+    "predict": f"""weights=FILE source=FILE|DIR|GLOB [depth=FILE|DIR|none]
 
-  weights=FILE            A model.safetensors, or its run folder
-  source=PATH             An image, a folder, or a pattern in quotes such as 'scans/*.bmp'
+{_MODEL}\
+  source=PATH             An image, video or DICOM file, a folder, or a pattern in quotes such as 'scans/*.bmp'
   depth=PATH|none         Depth maps named like the images, for a model that was trained with depth
-  pictures=false          Do not draw the results
+  group=RULE              Which files show one animal: folder, auto, or a regular expression. By default each is one
+  mm_per_pixel=X          The scale, for sizes in millimetres, where no DICOM file gives it
+  labels=yolo|coco        Also write the images and boxes as a data set, to correct and train on
+  pictures=false          Write no pictures, videos, masks or cut-outs
   device=NAME             auto, cpu or cuda
 
-Writes detections.json and counts.csv, or maps/; and pictures/.
+Writes report.html and pictures/, with counts.csv, groups.csv, objects.csv and detections.json,
+or with maps/, masks/ and cutouts/.
+""",
+    "export": """weights=FILE format=onnx|openvino [precision=int8 dataset.root=DIR]
+
+  weights=FILE            A model.safetensors, its run folder, or an official YOLOv7-E6E .pt
+  precision=int8          Calibrate on the training images under dataset.root, and report the change in score
+  size=N threshold=X      Another input size; another score from which boxes count
+
+Writes model.onnx, or model.xml and model.bin, and summary.json.
 """,
     "score": """predictions=DIR|JSON labels=DIR|JSON
 

@@ -10,7 +10,7 @@ from typing import Any
 from visionkit.commands.config import flatten
 from visionkit.commands.runs import Run
 from visionkit.commands.tasks import Task
-from visionkit.data.names import fold
+from visionkit.media.files import fold
 from visionkit.reports.tables import Best
 
 # Settings that do not make another method.

@@ -36,6 +36,9 @@ _LEAST = {
     "jobs": 1,
     "minutes": 0.001,
     "scanner": 0.0,
+    "threshold": 0.001,
+    "mm_per_pixel": 0.000001,
+    "calibration_images": 1,
     "trainer.max_epochs": -1,
 }
 

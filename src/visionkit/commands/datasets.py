@@ -8,14 +8,16 @@ from visionkit.commands.config import Config, require
 from visionkit.commands.tasks import TASKS, get_task
 from visionkit.data.index import Index
 from visionkit.data.names import SPLITS
-from visionkit.data.splits import make_splits
+from visionkit.data.splits import Seen, make_splits, recall
 from visionkit.media.files import existing, named_files
 from visionkit.reports.terminal import say, say_some
+
+NAMING_KEYS = {"experiments", "+experiments", "model"}
 
 
 def with_experiment(arguments: Arguments) -> Arguments:
     """If no experiment or model is named, choose the lite experiment of the task that the data looks like."""
-    if {"experiments", "+experiments", "model"} & arguments.values.keys():
+    if NAMING_KEYS & arguments.values.keys():
         return arguments
     root = literal("dataset.root", arguments.values.get("dataset.root", ""))
     names = list(named_files(existing(root))) if root and existing(root).is_dir() else []
@@ -31,10 +33,12 @@ def read_index(config: Config) -> Index[Any]:
     return read(**{key: value for key, value in config["dataset"].items() if key in inspect.signature(read).parameters})
 
 
-def read_split_index(config: Config) -> Index[Any]:
-    """The data with every sample in a split."""
+def read_split_index(config: Config, seen: Seen | None = None) -> Index[Any]:
+    """The data in splits. A folder without any goes back to those that a trained model has `seen`, if it knows it."""
     index, options = read_index(config), config["dataset"]
-    if index.samples:
+    if seen and not any(sample.split for sample in index.samples):
+        recall(index, seen, options["group"])
+    elif index.samples:
         make_splits(index, options["group"], options["shares"], options["seed"])
     return index
 

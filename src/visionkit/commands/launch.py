@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from visionkit.commands.runs import Run
 from visionkit.commands.worker import ERROR_FILE, Job
-from visionkit.errors import VisionkitError
+from visionkit.errors import VisionkitError, import_extra
 
 
 def failure(run: Run) -> str:
@@ -101,11 +101,7 @@ def _slots(runs: Sequence[Run], at_once: int) -> list[dict[str, str]]:
 
 def _submit(runs: Sequence[Run]) -> Iterator[Run]:
     """Queue one SLURM job per run, with one task per device, and wait for them."""
-    try:
-        import submitit
-    except ImportError as error:
-        raise VisionkitError("launcher=slurm needs submitit: pip install submitit") from error
-
+    submitit = import_extra("submitit", "slurm")
     jobs: dict[Run, Any] = {}
     for run in runs:
         options, trainer = dict(run.config["launcher"]), run.config["trainer"]

@@ -1,64 +1,93 @@
-"""`visionkit predict`: results and pictures for a file, a folder or a glob pattern."""
+"""`visionkit predict`: results, pictures and a report for a file, a folder or a glob pattern."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import PurePosixPath
-from typing import Any
+from contextlib import ExitStack
+from itertools import chain, groupby
 
-from rich.progress import track
+from rich.progress import Progress
 
 from visionkit.commands.arguments import Arguments
 from visionkit.commands.config import compose, require
-from visionkit.commands.load import load
+from visionkit.commands.load import Model
 from visionkit.commands.runs import Run, create_run, refuse_used
-from visionkit.data.names import fold
-from visionkit.media.files import find_pictures
+from visionkit.commands.tasks import get_task
+from visionkit.data.groups import name_groups
+from visionkit.errors import VisionkitError, require_choice
+from visionkit.media.clips import require_decoder, writing_video
+from visionkit.media.files import find_sources, is_clip
 from visionkit.media.images import write_image
-from visionkit.reports.terminal import console, say
-from visionkit.runtime.predictor import UnreadableFiles
+from visionkit.media.pixels import size_of
+from visionkit.reports.pages import write_page
+from visionkit.reports.terminal import console, say, say_some
+from visionkit.runtime.destination import Destination
+from visionkit.runtime.pipeline import Result
+from visionkit.runtime.predictor import UnreadableFiles, ahead, batched
 
 
 def predict(*overrides: str) -> Run:
     """Write predictions to files. To have them in memory instead, use `visionkit.load`."""
     config = compose("predict", Arguments.parse(overrides))
     refuse_used(config["output"])
-    weights, images = require(config, "weights", "FILE"), find_pictures(require(config, "source", "FILE|DIR|GLOB"))
-    model = load(weights, config["device"])
-    frames = list(model.pipeline.frames(images, config["depth"]))
-    if len(frames) < len(images):
-        say(f"{len(images) - len(frames)} pictures are masks or depth maps of the others, and get no prediction.")
-    stems = output_stems(frame.name for frame in frames)
-    run, failures = create_run(config), []
+    weights, found = require(config, "weights", "FILE"), find_sources(require(config, "source", "FILE|DIR|GLOB"))
+    model = Model.open(weights, size=config["size"], threshold=config["threshold"])
+    task = get_task(model.card.task)
+    if config["labels"] and not task.LABEL_FORMATS:
+        raise VisionkitError(f"A {model.card.task} model takes no labels=.")
+    if config["labels"]:
+        require_choice("labels", config["labels"], task.LABEL_FORMATS)
+    frames = list(model.pipeline().frames(found, config["depth"]))
+    if len(frames) < len(found):
+        say(f"{len(found) - len(frames)} pictures are masks or depth maps of the others, and get no prediction.")
+    sources = {frame.name: found[frame.name] for frame in frames}
+    for path in filter(is_clip, sources.values()):
+        require_decoder(path)
+    groups = dict(zip(sources, name_groups(list(sources), config["group"] or "none")[0], strict=True))
+    predictor = model.predictor(config["engine"], config["precision"], config["device"])
+    run, failures, doubts = create_run(config), [], {}
+    destination = Destination(run.dir, sources, groups, config["pictures"], config["labels"])
 
-    def results() -> Iterator[tuple[Any, str]]:
-        stream = model.run(frames, config["batch_size"])
-        hidden = not (console.is_terminal or console.is_jupyter)
+    def results() -> Iterator[Result]:
         try:
-            for result in track(stream, "Predicting", len(frames), console=console, transient=True, disable=hidden):
-                if config["pictures"]:
-                    write_image(run.dir / "pictures" / f"{stems[result.name]}.jpg", result.plot())
-                yield result, stems[result.name]
+            for result in predictor.run(frames, config["batch_size"], config["mm_per_pixel"]):
+                if result.clip and result.clip.doubt and not result.mm_per_pixel:
+                    doubts[result.name] = f"{result.name} {result.clip.doubt}. For sizes, give mm_per_pixel=."
+                yield result
         except UnreadableFiles as error:  # the other images' files are finished first
             failures.append(error)
 
-    say(f"{model.pipeline.write(results(), run.dir)}: see {run.dir}")
+    stream = _with_progress(chain.from_iterable(ahead(batched(results(), config["batch_size"]))), list(sources))
+    stream = _with_pictures(stream, destination) if destination.pictures else stream
+    summary, sections = task.write_predictions(stream, destination, predictor.pipeline)
+    sections[0].notes = [*sections[0].notes, *doubts.values(), *(x for e in failures for x in str(e).splitlines())]
+    write_page(run.dir / "report.html", summary, sections)
+    say_some(doubts.values(), 5, "in the report")
+    say(f"{summary}. See {run.dir / 'report.html'}")
     if failures:
         raise failures[0]
     return run
 
 
-def output_stems(names: Iterable[str]) -> dict[str, str]:
-    """A distinct relative path for each image's outputs, also on file systems that ignore case.
+def _with_progress(results: Iterable[Result], names: list[str]) -> Iterator[Result]:
+    positions = {name: position for position, name in enumerate(names)}
+    with Progress(console=console, transient=True, disable=not (console.is_terminal or console.is_jupyter)) as bar:
+        row = bar.add_task("Predicting", total=len(names))
+        for result in results:
+            within = (result.frame or 0) / result.clip.length if result.clip and result.clip.length else 0
+            bar.update(row, completed=positions[result.name] + within)
+            yield result
 
-    >>> output_stems(["a/1.png", "b/1.png", "a/1.jpg"])
-    {'a/1.png': 'a/1.png', 'b/1.png': 'b/1', 'a/1.jpg': 'a/1.jpg'}
-    """
-    short = {name: str(PurePosixPath(name).with_suffix("")) for name in names}
-    uses, taken, stems = Counter(map(fold, short.values())), set(), {}
-    for name, stem in short.items():
-        stem = (stem if uses[fold(stem)] == 1 else name).replace("../", "")
-        while fold(stem) in taken:
-            stem += "_"
-        taken.add(fold(stem))
-        stems[name] = stem
-    return stems
+
+def _with_pictures(results: Iterable[Result], destination: Destination) -> Iterator[Result]:
+    """Draw each result on the way: a still as a picture, and a clip's frames as one video."""
+    for name, own in groupby(results, lambda result: result.name):
+        path, add_frame = destination.folder / "pictures" / destination.stems[name], None
+        with ExitStack() as video:
+            for result in own:
+                if result.clip and result.frame is not None:
+                    add_frame = add_frame or video.enter_context(
+                        writing_video(path.with_name(f"{path.name}.mp4"), result.clip.rate, size_of(result.pixels))
+                    )
+                    add_frame(result.plot())
+                else:
+                    write_image(path.with_name(f"{path.name}.jpg"), result.plot())
+                yield result

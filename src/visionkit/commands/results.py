@@ -24,8 +24,7 @@ def write_results(run: Run, split: str, sets: Mapping[str, Scores], notes: list[
         metrics["sets"] = {name: {"split": split, **scores.metrics} for name, scores in sets.items()}
     if left_out:
         metrics["left_out"] = left_out
-    keys = dict.fromkeys(key for scores in sets.values() for key in scores.metrics)
-    table = [{"metric": key, **{name or split: own.metrics.get(key) for name, own in sets.items()}} for key in keys]
+    table = metrics_table(metrics)
 
     details = {
         name: {
@@ -59,6 +58,13 @@ def write_results(run: Run, split: str, sets: Mapping[str, Scores], notes: list[
     write_json(run.dir / "metrics.json", metrics)  # last, since it marks the run as finished
     show_table(table)
     say(f"See {run.dir / 'report.html'}")
+
+
+def metrics_table(metrics: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The contents of metrics.json, with a column for each set."""
+    sets = metrics.get("sets", {metrics["split"]: metrics})
+    keys = dict.fromkeys(key for own in sets.values() for key in own if key != "split")
+    return [{"metric": key, **{name: own.get(key) for name, own in sets.items()}} for key in keys]
 
 
 def _pictures(case: Case) -> dict[str, str]:

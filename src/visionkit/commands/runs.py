@@ -19,6 +19,7 @@ from visionkit.media.files import OUTPUT_MARKER, existing, write_text
 RESULTS = (
     *("model.safetensors", "checkpoints", "history.csv", "metrics.json", "report.html", "summary.json", "sweep.json"),
     *("detections.json", "counts.csv", "maps", "pictures", "samples.png", "table.csv", "data"),
+    *("groups.csv", "objects.csv", "masks", "cutouts", "labelled", "model.onnx", "model.xml", "model.bin"),
 )
 LOCK_WAIT = 8  # seconds: the loader processes of a killed run take up to 5 to notice
 
@@ -68,6 +69,11 @@ class Run:
         with held:
             yield
 
+    def _repr_html_(self) -> str:
+        from visionkit.commands.display import show_folder
+
+        return show_folder(self.dir)
+
     def _read(self, name: str) -> dict[str, Any]:
         return json.loads(existing(self.dir / name).read_bytes())
 
@@ -97,7 +103,7 @@ def create_run(config: dict[str, Any]) -> Run:
 
 def save_config(run: Run, config: dict[str, Any]) -> None:
     places = (config, config.get("dataset", {}), config.get("model", {}))
-    for node, key in itertools.product(places, ("root", "labels", "weights", "pretrained")):
+    for node, key in itertools.product(places, ("root", "labels", "weights", "init", "pretrained")):
         if isinstance(node.get(key), str):
             node[key] = str(Path(node[key]).absolute())
     write_text(run.dir / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))

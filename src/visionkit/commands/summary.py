@@ -3,7 +3,6 @@
 from collections import Counter
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -12,7 +11,6 @@ from visionkit.commands.config import compose, instantiate
 from visionkit.commands.tasks import get_task
 from visionkit.errors import VisionkitError
 from visionkit.reports.terminal import say, show_table
-from visionkit.runtime.pipeline import Frame, stack, to_inputs
 
 
 def summary(*overrides: str) -> list[dict[str, Any]]:
@@ -23,13 +21,12 @@ def summary(*overrides: str) -> list[dict[str, Any]]:
     with torch.device("meta"):  # shapes without numbers, so that even the full networks take no time or memory
         factory = instantiate(config["model"], _partial_=True, pretrained=False)
         network, pipeline = get_task(config["task"]).build(None, factory, config["size"])
-    inputs = pipeline.prepare(Frame("", np.zeros((8, 8, 3), np.uint8), "none"))[1]
 
     parameters: Counter[str] = Counter()
     for path, parameter in network.named_parameters():
         parameters[network.part_of(path)] += parameter.numel()
     with FlopCounterMode(display=False) as counter:
-        network.eval()(*to_inputs(stack([inputs]), torch.device("meta")))
+        network.eval()(*(x.to("meta") for x in pipeline.example()))
     # Each module's count includes its submodules', which are taken out again.
     totals = {path.partition(".")[2]: sum(own.values()) for path, own in counter.flop_counts.items() if "." in path}
     operations: Counter[str] = Counter()
@@ -44,6 +41,6 @@ def summary(*overrides: str) -> list[dict[str, Any]]:
         {"part": part, "parameters": count, "multiply-adds": operations[part] // 2}
         for part, count in parameters.items()
     ]
-    say(f"{type(network).__name__} at {config['size']}×{config['size']}")
+    say(f"{type(network).__name__} at {pipeline.size}×{pipeline.size}")
     show_table(rows)
     return rows

@@ -31,10 +31,11 @@ class Sweep(Run):
         return [run for run in self.runs if not run.finished]
 
 
-def plan(arguments: Arguments) -> dict[str, Config]:
+def plan(arguments: Arguments, named: bool = True) -> dict[str, Config]:
     """Each job's config under a name of its own. A plain run is the one job "".
 
     The jobs are the combinations of the values on the command line (with -m), the experiment's `grid`, and its `rows`.
+    `named` is whether the user chose the experiment.
     """
     jobs: dict[str, Config] = {}
     for chosen in _combinations(arguments.values if arguments.multirun else {}):
@@ -47,6 +48,10 @@ def plan(arguments: Arguments) -> dict[str, Config]:
                 raise VisionkitError(f"{min(clash)} is what this table varies, so it cannot be set too.")
             values = {key: text for key, text in grid.items() if key not in point} | point | own
             job = compose("train", base.with_values(values)) if values else copy.deepcopy(config)
+            if job["init"]:
+                from visionkit.commands.init import adopt_architecture  # which loads torch
+
+                adopt_architecture(job, {key.lstrip("+") for key in base.values | values}, named)
             label = ",".join([*filter(None, [row]), *(f"{key}={text}" for key, text in (chosen | point).items())])
             name = f"{len(jobs):02}_{re.sub(r'[^A-Za-z0-9_.=,+-]+', '_', label)[:80]}".rstrip("_")
             jobs[name] = _finish(job | {"rows": {}, "grid": {}, "row": row, "published": entry.get("published")}, base)

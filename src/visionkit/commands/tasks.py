@@ -1,7 +1,7 @@
 """The table of tasks, and what the commands ask of each."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -16,6 +16,8 @@ class Task(Protocol):
     LITE: str  # the experiment to use when none is named
     TABLE_METRICS: Sequence[str]  # the columns of a sweep's table
     LOWER_IS_BETTER: Sequence[str]
+    LABEL_FORMATS: Sequence[str]  # in which `predict` can write its results as labels
+    WEIGHTLESS: Sequence[str]  # the network's arguments that can change under trained weights
     QUALITY: str  # what ranks the best and worst cases
 
     def recognise(self, names: Sequence[str]) -> bool:
@@ -33,8 +35,11 @@ class Task(Protocol):
     def draw_sample(self, index: Any, sample: Any) -> Any:
         """An RGB picture of a sample with its labels."""
 
-    def build(self, index: Any, network: Any, size: int) -> tuple[Any, Any]:
+    def build(self, index: Any, network: Any, size: int | None) -> tuple[Any, Any]:
         """The network, from its partial constructor and what the data (or None) decides, and its `Pipeline`."""
+
+    def start_from(self, network: Any, pipeline: Any, weights: dict[str, Any], old: Any) -> list[str]:
+        """Load what fits of the weights of a model whose pipeline was `old`. Returns what starts fresh."""
 
     def adapt(self, index: Any, pipeline: Any) -> None:
         """Make the data fit a trained model, or refuse."""
@@ -47,6 +52,9 @@ class Task(Protocol):
 
     def score_files(self, predictions: Path, labels: Path, split: str | None) -> tuple[str, Any]:
         """The name of the split that was scored, and each set's `Scores`. A lone set is named ""."""
+
+    def write_predictions(self, results: Iterable[Any], destination: Any, pipeline: Any) -> tuple[str, list[Any]]:
+        """Write the task's files for a stream of results. Returns a line that sums up, and the report's sections."""
 
     def generate(self, root: Path, counts: dict[str, int]) -> dict[str, Path]:
         """Write a synthetic data set. Returns `predict`'s arguments for its last split."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from visionkit.commands.arguments import Arguments, value_of
 from visionkit.commands.config import Config, check_ranges, override
-from visionkit.commands.datasets import with_experiment
+from visionkit.commands.datasets import NAMING_KEYS, with_experiment
 from visionkit.commands.launch import refuse_outside_ranks, run_apart
 from visionkit.commands.runs import Run, create_run, refuse_used, save_config
 from visionkit.commands.sweeps import Sweep, create_sweep, plan, run_sweep, settle_length
@@ -18,6 +18,9 @@ _RESUMABLE = (
     "trainer.",
     "launcher",
     "pretrained",
+    "init",
+    "compile",
+    "gradient_checkpointing",
     "minutes",
     "jobs",
     "workers",
@@ -35,7 +38,7 @@ def train(*overrides: str) -> Run:
     started, arguments = time.monotonic(), Arguments.parse(overrides)
     if "resume" in arguments.values:
         return _resume(arguments, started)
-    jobs = plan(with_experiment(arguments))
+    jobs = plan(with_experiment(arguments), named=not arguments.values.keys().isdisjoint(NAMING_KEYS))
     config = next(iter(jobs.values()))
     refuse_used(config["output"])
     if "" not in jobs:

@@ -15,7 +15,8 @@ from visionkit.commands.config import Config, instantiate
 from visionkit.commands.tasks import get_task
 from visionkit.data.index import Sample
 from visionkit.errors import VisionkitError
-from visionkit.runtime.predictor import Predictor
+from visionkit.runtime.engines import Engine
+from visionkit.runtime.pipeline import Pipeline
 from visionkit.runtime.scorer import Scores
 from visionkit.training.callbacks import KeepSigterm, SafeCheckpointIO
 from visionkit.training.hardware import best_workers, process_count
@@ -71,16 +72,21 @@ def workers(config: Config) -> int:
 
 
 def score_sets(
-    trainer: Trainer, config: Config, model: Predictor[Any], samples: Sequence[Sample], degrade: Any = None
+    trainer: Trainer,
+    config: Config,
+    engine: Engine,
+    pipeline: Pipeline[Any],
+    samples: Sequence[Sample],
+    degrade: Any = None,
 ) -> dict[str, Scores]:
     """Run the validation loop over each of the sets that the samples belong to."""
     module_type, data_type = get_task(config["task"]).training_types()
-    module, sets, scores = module_type(model.network, model.pipeline, degrade=degrade), defaultdict(list), {}
+    module, sets, scores = module_type(engine, pipeline, degrade=degrade), defaultdict(list), {}
     module.scores_in_float32 = config["command"] == "train"  # `evaluate` takes trainer.precision
     for sample in samples:
         sets[sample.subset].append(sample)
     for name, own in sets.items():
-        data = data_type([], own, model.pipeline, batch_size=config["batch_size"], workers=workers(config))
+        data = data_type([], own, pipeline, batch_size=config["batch_size"], workers=workers(config))
         trainer.validate(module, datamodule=data, verbose=False)
         scores[name] = module.scores
     return scores

@@ -8,8 +8,9 @@ import numpy as np
 
 from visionkit.data.duplicates import Fingerprints
 from visionkit.data.index import Sample
-from visionkit.data.names import fold, parts, place
+from visionkit.data.names import parts, place
 from visionkit.errors import VisionkitError
+from visionkit.media.files import fold
 
 _ROBOFLOW_COPY = re.compile(r"_(jpe?g|png|bmp)\.rf\.\w+$")
 _SUBJECT = re.compile(r"(?<![a-z])(sow|pig|gilt|cow|ewe|mare|animal|patient|subject)[ _#-]?0*(\d+)")

@@ -1,17 +1,19 @@
 """A data set as read from disk. Nothing is cached between runs, and nothing is written beside the data."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import numpy as np
 from rich.console import Console
 from rich.progress import track
 
 from visionkit.data.duplicates import fingerprint
-from visionkit.data.names import parts
+from visionkit.data.names import SPLITS, parts
 from visionkit.data.problems import Problems
 from visionkit.errors import VisionkitError
 from visionkit.media.files import existing, named_files
@@ -38,7 +40,7 @@ class Sample:
 S = TypeVar("S", bound=Sample)
 
 
-@dataclass
+@dataclass(repr=False)
 class Index(Generic[S]):
     """The samples, what is wrong with them, and `notes`: sentences on how the folder was understood."""
 
@@ -50,6 +52,30 @@ class Index(Generic[S]):
     def split(self, name: str) -> list[S]:
         return [sample for sample in self.samples if sample.split == name]
 
+    @property
+    def splits(self) -> dict[str, list[S]]:
+        """The splits that have samples. If there is none, "all"."""
+        return {name: own for name in SPLITS if (own := self.split(name))} or (
+            {"all": self.samples} if self.samples else {}
+        )
+
+    def spread(self, count: int) -> list[S]:
+        """Samples to show: taken in turn from each folder, at random within it."""
+        turns: Counter[str] = Counter()
+        ranked: list[tuple[int, int, int]] = []
+        for position in np.random.default_rng(0).permutation(len(self.samples)):
+            folder = parts(self.samples[position].name)[0]
+            turns[folder] += 1
+            ranked.append((turns[folder], len(ranked), position))
+        return [self.samples[position] for position in sorted(entry[2] for entry in sorted(ranked)[:count])]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self.samples)} images in {self.root})"
+
+    def refuse_too_many(self, images: int) -> None:
+        if images > MAX_IMAGES:
+            raise VisionkitError(f"{self.root} holds {images:,} images. The limit is {MAX_IMAGES:,}.")
+
     def warn_of_unread(self, files: dict[str, Path]) -> None:
         """Say so if there are pictures of a kind that cannot be read."""
         for suffix in sorted({parts(name)[2] for name in files} & UNREAD_SUFFIXES):
@@ -57,8 +83,6 @@ class Index(Generic[S]):
 
     def scan(self, also: Callable[[S], None] | None = None) -> None:
         """Decode and fingerprint each image, and run `also` on it. A sample that fails is recorded and dropped."""
-        if len(self.samples) > MAX_IMAGES:
-            raise VisionkitError(f"{self.root} holds {len(self.samples):,} images. The limit is {MAX_IMAGES:,}.")
 
         def read(chunk: Sequence[S]) -> tuple[list[S], Problems]:
             good, problems = [], Problems()

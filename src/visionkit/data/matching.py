@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from visionkit.data.names import fold, parts, place, roles_of, strip_role
+from visionkit.data.names import parts, place, roles_of, strip_role
 from visionkit.errors import FileError
-from visionkit.media.files import IMAGE_SUFFIXES
+from visionkit.media.files import IMAGE_SUFFIXES, fold
 
 
 class Matcher:

@@ -1,10 +1,11 @@
 """What the names of folders and files say: the split, and whether they hold images, depth or labels."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
+
+from visionkit.media.files import fold
 
 SPLITS = ("train", "val", "test")
 _SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation|val)?(?:set|data|dataset)?")
@@ -20,11 +21,6 @@ _SHORT_SPLITS = {"tr": "train", "te": "test"}  # DUTS-TR
 _WORD = "|".join(ROLES)
 _ROLE_SUFFIX = re.compile(rf"(.+)[ _.-]({_WORD})(?:[ _-]\d\d?)?")
 _ROLE_PREFIX = re.compile(rf"({_WORD})[ _.-]?([\d(].*)")
-
-
-def fold(name: str) -> str:
-    """A name as it is compared: macOS decomposes accents and Hangul, and Windows ignores case."""
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def words(name: str) -> list[str]:

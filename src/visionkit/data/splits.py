@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from visionkit.data.duplicates import SAME, Fingerprints
 from visionkit.data.groups import assign_groups, certain_groups, name_groups
@@ -85,12 +85,16 @@ def _kind(distance: int) -> str:
     return "the same picture as" if distance <= SAME else "a near-duplicate of"
 
 
+def _with_nearest(samples: Sequence[S], among: Fingerprints) -> Iterator[tuple[S, tuple[int, int] | None]]:
+    return zip(samples, among.nearest([sample.fingerprint for sample in samples]), strict=True)
+
+
 def _list_leaks(index: Index[S], group: str) -> None:
     earlier: list[S] = []
     for split in SPLITS:
         fingerprints = Fingerprints([sample.fingerprint for sample in earlier])
-        for sample in index.split(split) if earlier else ():
-            if found := fingerprints.nearest(sample.fingerprint):
+        for sample, found in _with_nearest(index.split(split), fingerprints):
+            if found:
                 twin = earlier[found[0]]
                 index.problems.warn(sample.path, f"in {split}, is {_kind(found[1])} {twin.name} in {twin.split}")
         earlier += index.split(split)
@@ -123,8 +127,8 @@ def recall(index: Index[S], seen: Seen, group: str = "auto", list_twins: bool = 
     fingerprints = [bytes.fromhex(text) for split in SPLITS for text in seen.get(split, ())]
     if any(sample.split for sample in index.samples):
         trained, left_out = Fingerprints(fingerprints[: splits.count("train")]), 0
-        for sample in index.split("test") + index.split("val") * list_twins:
-            if not (found := trained.nearest(sample.fingerprint)):
+        for sample, found in _with_nearest(index.split("test") + index.split("val") * list_twins, trained):
+            if not found:
                 continue
             if sample.split == "test" and found[1] <= SAME:
                 sample.split, left_out = None, left_out + 1
@@ -137,11 +141,11 @@ def recall(index: Index[S], seen: Seen, group: str = "auto", list_twins: bool = 
     known, used = Fingerprints(fingerprints), Fingerprints(fingerprints[: len(splits) - splits.count("test")])
     assign_groups(index.samples, group)
     tainted = set()
-    for sample in index.samples:
-        found = known.nearest(sample.fingerprint)
+    like_used = used.nearest([sample.fingerprint for sample in index.samples])
+    for (sample, found), twin in zip(_with_nearest(index.samples, known), like_used, strict=True):
         if found and found[1] <= SAME:
             sample.split = splits[found[0]]
-        if sample.split != "test" and (sample.split or (group != "none" and used.nearest(sample.fingerprint))):
+        if sample.split != "test" and (sample.split or (group != "none" and twin)):
             tainted.add(sample.group)
     for sample in index.samples:
         if sample.split is None and sample.group not in tainted:

@@ -7,6 +7,7 @@ from .module import DetectionDataModule as DetectionDataModule
 from .module import DetectionModule as DetectionModule
 from .network import YOLOv7 as YOLOv7
 from .network import YOLOv7Output as YOLOv7Output
+from .outputs import write_predictions as write_predictions
 from .pipeline import DetectionPipeline as DetectionPipeline
 from .pipeline import DetectionResult as DetectionResult
 from .scoring import score_files as score_files

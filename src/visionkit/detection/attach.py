@@ -1,12 +1,13 @@
 """Giving each image its labels, and deciding about the images that have none."""
 
 from visionkit.data.matching import Matcher
-from visionkit.data.names import SPLITS, fold, parts, place
+from visionkit.data.names import SPLITS, parts, place
 from visionkit.data.problems import Problems
 from visionkit.detection.formats.labels import Box, ImageLabels, Labels
 from visionkit.detection.samples import DetectionIndex
 from visionkit.detection.validate import clean_boxes
 from visionkit.errors import FileError
+from visionkit.media.files import fold
 
 Matched = dict[str, list[ImageLabels]]  # by image name
 

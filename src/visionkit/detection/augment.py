@@ -50,9 +50,15 @@ class DetectionAugment:
             policy(self.autoaugment)
 
     def __call__(
-        self, load: Callable[[int], Labelled], index: int, samples: int, size: int, epoch: int, rng: np.random.Generator
+        self,
+        load: Callable[[int], Labelled],
+        index: int,
+        samples: int,
+        size_wh: tuple[int, int],
+        epoch: int,
+        rng: np.random.Generator,
     ) -> Labelled:
-        """A `size` × `size` example of image `index`. `load` gives any of the `samples`, at most `size` across."""
+        """An example of image `index`. `load` gives any of the `samples`, no longer than the longer of `size_wh`."""
 
         def source(index: int) -> Labelled:
             if not self.autoaugment:
@@ -62,7 +68,7 @@ class DetectionAugment:
 
         def mosaic_of(first: int) -> Labelled:
             indices = rng.permutation([first, *rng.integers(samples, size=3)])
-            return self._place(mosaic([source(int(i)) for i in indices], size, rng), size, rng)
+            return self._place(mosaic([source(int(i)) for i in indices], max(size_wh), rng), size_wh, rng)
 
         result = None
         if rng.random() < self.mosaic:
@@ -70,16 +76,16 @@ class DetectionAugment:
             if rng.random() < self.mixup:
                 result = mix(result, mosaic_of(int(rng.integers(samples))), rng.beta(8, 8))
         if result is None or len(result.boxes) > MAX_BOXES:
-            result = self._place(source(index), size, rng)
+            result = self._place(source(index), size_wh, rng)
         return result._replace(image=jitter_hsv(result.image, self.hsv, rng))
 
-    def _place(self, sample: Labelled, size: int, rng: np.random.Generator) -> Labelled:
+    def _place(self, sample: Labelled, size_wh: tuple[int, int], rng: np.random.Generator) -> Labelled:
         """One warp that turns, scales and flips the picture about its centre, and puts that near the input's."""
         scale, angle, *shift = rng.uniform(-1, 1, 4) * (self.scale, self.rotate, self.shift, self.shift)
         flips = np.where(rng.random(2) < (self.flip, self.flip_vertical), -1, 1)
         linear = cv2.getRotationMatrix2D((0, 0), angle, 1 + scale)[:, :2] * flips
-        offset = size * (0.5 + np.array(shift)) - linear @ size_of(sample.image) / 2
-        return warp(sample, np.column_stack([linear, offset]), (size, size))
+        offset = np.floor(size_wh * (0.5 + np.array(shift)) - linear @ size_of(sample.image) / 2)
+        return warp(sample, np.column_stack([linear, offset]), size_wh)
 
 
 def mosaic(four: list[Labelled], size: int, rng: np.random.Generator) -> Labelled:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms, box_convert, nms
+from torchvision.ops import batched_nms, box_convert, box_iou, nms
 
 MIN_SCORE, SCORING_IOU = 0.001, 0.6
 THRESHOLD, COUNTING_IOU = 0.25, 0.45
@@ -23,21 +23,34 @@ class Detections(NamedTuple):
         return Detections(self.boxes[index], self.scores[index], self.labels[index])
 
 
-def suppress(decoded: Tensor, max_boxes: int = 300) -> Detections:
-    """One image's rows of `YOLOv7.infer` → its best boxes after class-wise NMS, best first."""
+def suppress(decoded: Tensor, max_boxes: int = 300, voting: float | None = None) -> Detections:
+    """One image's rows of `YOLOv7.infer` → its best boxes after class-wise NMS, best first.
+
+    With `voting`, each becomes the mean, by score, of its class's candidates that overlap it by more than that IoU.
+    """
     decoded = decoded[decoded[:, 4] >= MIN_SCORE]
     table = decoded[:, 4:5] * decoded[:, 5:]
     scores, index = table.flatten().topk(min(int((table >= MIN_SCORE).sum()), _MOST_CANDIDATES * max_boxes))
     labels, boxes = index % table.shape[1], box_convert(decoded[index // table.shape[1], :4], "cxcywh", "xyxy")
     kept = batched_nms(boxes, scores, labels, SCORING_IOU)[:max_boxes]
-    return Detections(*(x[kept].cpu().numpy() for x in (boxes, scores, labels)))
+    best = boxes[kept]
+    if voting is not None:
+        votes = scores * (box_iou(best, boxes) > voting) * (labels[kept, None] == labels)
+        best = (votes @ boxes + 1e-9 * best) / (votes.sum(1, keepdim=True) + 1e-9)  # a box without area has no vote
+    return Detections(*(x.cpu().numpy() for x in (best, scores[kept], labels[kept])))
 
 
 def counted(found: Detections, threshold: float = THRESHOLD) -> np.ndarray:
-    """The positions of the boxes that count, best first: from `threshold`, after a stricter NMS, under one class."""
-    kept = np.flatnonzero(found.scores >= threshold)
+    """The positions of the boxes that count, best first: from `threshold`, after a stricter NMS, under one class.
+
+    A box is only ever suppressed by a better one, so a higher threshold gives the start of the same list.
+    """
+    kept = np.flatnonzero(found.scores >= np.float64(threshold))
     if len(kept) < 2:
         return kept
-    boxes, scores, labels = (torch.tensor(x, dtype=torch.float32) for x in found.take(kept))
-    distinct = nms(boxes, scores, 0.999)
-    return kept[distinct[batched_nms(boxes[distinct], scores[distinct], labels[distinct], COUNTING_IOU)].numpy()]
+    boxes, scores, labels = (x.astype(np.float32) for x in found.take(kept))
+    if labels.min() < labels.max():  # one box may be a candidate under several classes
+        distinct = nms(torch.from_numpy(boxes), torch.from_numpy(scores), 0.999).numpy()
+        kept, scores = kept[distinct], scores[distinct]
+        boxes = (boxes + labels[:, None] * (np.ptp(boxes) + 1))[distinct]  # classes apart, so that none meets another
+    return kept[nms(torch.from_numpy(boxes), torch.from_numpy(scores), COUNTING_IOU).numpy()]

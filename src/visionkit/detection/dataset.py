@@ -37,6 +37,7 @@ def read_dataset(root: str | Path, labels: str | Path | None = None) -> Detectio
     with index.problems.collect():
         description = yolo.find_description([given] if given.is_file() else nearby)
     images = without_companions(pictures)
+    index.refuse_too_many(len(images))
     matcher = Matcher(images)
     formats = read_formats(sources, nearby, description, images, matcher, index.problems)
     if not formats:

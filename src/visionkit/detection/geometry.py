@@ -41,32 +41,37 @@ def exif_matrix(orientation: int, stored_wh: tuple[int, int]) -> np.ndarray:
 
 
 class Letterbox(NamedTuple):
-    """An image of `size_wh`, scaled to fit a square of `side` and centred on grey.
+    """An image of `size_wh`, scaled to `side` across and centred on the least grey that gives multiples of `stride`.
 
-    >>> box = Letterbox((640, 480), 320)
-    >>> box.boxes(np.array([[0.0, 0.0, 640.0, 480.0]]))
-    array([[  0.,  40., 320., 280.]])
+    >>> box = Letterbox((640, 480), 320, 64)
+    >>> box.padded_wh, box.boxes(np.array([[0.0, 0.0, 640.0, 480.0]]))
+    ((320, 256), array([[  0.,   8., 320., 248.]]))
     """
 
     size_wh: tuple[int, int]
     side: int
+    stride: int
 
     @property
     def scaled_wh(self) -> tuple[int, int]:
         return fitted_size(self.size_wh, self.side)
 
+    @property
+    def padded_wh(self) -> tuple[int, int]:
+        width, height = (side + -side % self.stride for side in self.scaled_wh)
+        return width, height
+
     def image(self, pixels: np.ndarray) -> np.ndarray:
-        """(H, W, 3) → (side, side, 3)."""
         (width, height), (left, top) = self.scaled_wh, self._offset
-        margins = top, self.side - height - top, left, self.side - width - left
+        margins = top, self.padded_wh[1] - height - top, left, self.padded_wh[0] - width - left
         return cv2.copyMakeBorder(resize(pixels, self.scaled_wh), *margins, cv2.BORDER_CONSTANT, value=(GREY,) * 3)
 
     def boxes(self, boxes: np.ndarray) -> np.ndarray:
-        """From the image's pixels to the square's."""
+        """From the image's pixels to the input's."""
         return (boxes * self._scale + self._offset * 2).astype(boxes.dtype)
 
     def restore(self, boxes: np.ndarray) -> np.ndarray:
-        """From the square's pixels to the image's, clipped to it."""
+        """From the input's pixels to the image's, clipped to it."""
         return clip(((boxes - self._offset * 2) / self._scale).astype(boxes.dtype), self.size_wh)
 
     @property
@@ -76,7 +81,7 @@ class Letterbox(NamedTuple):
     @property
     def _offset(self) -> tuple[int, int]:
         width, height = self.scaled_wh
-        return (self.side - width) // 2, (self.side - height) // 2
+        return -width % self.stride // 2, -height % self.stride // 2
 
 
 class Labelled(NamedTuple):

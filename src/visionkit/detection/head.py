@@ -51,6 +51,7 @@ class Head(nn.Module):
 
     def __init__(self, layers: Layers, in_channels: Sequence[int], num_classes: int, implicit: bool) -> None:
         super().__init__()
+        self.columns = 5 + num_classes
         self.convs, self.outputs = nn.ModuleList(), nn.ModuleList()
         for channels, row, stride in zip(in_channels, NECK, STRIDES, strict=False):
             widths = layers.scale(2 * row[2]), ANCHORS_PER_CELL * (5 + num_classes)
@@ -58,11 +59,11 @@ class Head(nn.Module):
             conv = output.conv if isinstance(output, ImplicitConv2d) else output
             bias = cast(Tensor, conv.bias).data.view(ANCHORS_PER_CELL, -1)
             bias[:, 4] += math.log(8 / (640 / stride) ** 2)  # about 8 objects in a 640 px image
-            bias[:, 5:] += math.log(0.6 / (num_classes - 0.99))
+            bias[:, 5:] += math.log(0.6 / (num_classes - 0.99)) if num_classes > 1 else -2  # for the extent term alone
             self.convs.append(layers.conv(channels, 2 * row[2], 3))
             self.outputs.append(output)
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
         maps = [output(conv(x)) for conv, output, x in zip(self.convs, self.outputs, features, strict=True)]
-        rows = [x.unflatten(1, (ANCHORS_PER_CELL, -1)).permute(0, 1, 3, 4, 2).flatten(1, 3) for x in maps]
+        rows = [x.reshape(x.shape[0], ANCHORS_PER_CELL, self.columns, -1).transpose(2, 3).flatten(1, 2) for x in maps]
         return torch.cat(rows, 1).float()

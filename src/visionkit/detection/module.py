@@ -1,12 +1,14 @@
 """The Lightning modules of the detection task."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from visionkit.detection.assign import Targets
-from visionkit.detection.geometry import GREY, Labelled, Letterbox
+from visionkit.detection.augment import DetectionAugment
+from visionkit.detection.geometry import GREY, Labelled
 from visionkit.detection.pipeline import DetectionPipeline
 from visionkit.detection.samples import DetectionSample
 from visionkit.detection.scoring import DetectionScorer
@@ -15,8 +17,17 @@ from visionkit.media.pixels import fit, size_of
 from visionkit.training.data import Arrays, Draw, Loader, TaskDataModule
 from visionkit.training.module import TaskModule
 
+PLAIN = DetectionAugment(mosaic=0, scale=0, shift=0, flip=0, hsv=(0, 0, 0))
+
 
 class DetectionLoader(Loader[DetectionSample]):
+    @cached_property
+    def input_wh(self) -> tuple[int, int]:
+        """The rectangle that holds nine in ten of the images. The others lose a strip that changes with the shift."""
+        shapes = [self.pipeline.letterbox(sample.header.size_wh).padded_wh for sample in self.samples]
+        width, height = np.quantile(shapes, 0.9, axis=0, method="higher").tolist()
+        return width, height
+
     def load(self, sample: DetectionSample) -> Arrays:
         image = fit(read_image(sample.path, sample.header), self.pipeline.size)
         boxes = sample.boxes * np.divide(size_of(image) * 2, sample.header.size_wh * 2, dtype=np.float32)
@@ -32,12 +43,7 @@ class DetectionLoader(Loader[DetectionSample]):
         def load(index: int) -> Labelled:
             return Labelled(*self.cached(index))
 
-        if self.augment:
-            sample = self.augment(load, draw.sample, len(self.samples), self.pipeline.size, draw.epoch, rng)
-        else:
-            image, boxes, labels = load(draw.sample)
-            letterbox = Letterbox(size_of(image), self.pipeline.size)
-            sample = Labelled(letterbox.image(image), letterbox.boxes(boxes), labels)
+        sample = (self.augment or PLAIN)(load, draw.sample, len(self.samples), self.input_wh, draw.epoch, rng)
         return (sample.image,), sample
 
     def collate(self, targets: Sequence[Labelled]) -> Targets:

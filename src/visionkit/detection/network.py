@@ -1,13 +1,13 @@
 """YOLOv7-E6E (Wang, Bochkovskiy and Liao, 2022), with the sac paper's changes (Kim, Kim and Cho, 2023) as arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from visionkit.blocks import Backbone, ConvNormAct
+from visionkit.blocks import ELAN, SPPCSPC, Backbone, ConvNormAct, Down
 from visionkit.detection.anchors import COCO_ANCHORS
 from visionkit.detection.geometry import GREY
 from visionkit.detection.head import ANCHORS_PER_CELL, STRIDES, Grid, Head, decode_boxes
@@ -41,6 +41,7 @@ class YOLOv7(Network):
     """
 
     anchors: Tensor
+    training_only = ("auxiliary",)
 
     def __init__(
         self,
@@ -93,11 +94,32 @@ class YOLOv7(Network):
             scores = F.pad(scores[..., :1], (0, 1), value=1.0)
         return torch.cat([decode_boxes(logits, grid.priors()), scores], -1)
 
+    def with_classes(self, weights: Mapping[str, Tensor], rows: Mapping[int, int]) -> dict[str, Tensor]:
+        """Another network's weights, with its heads laid out for our classes.
+
+        `rows` gives, for some of an anchor's 5 + classes outputs here, the same output there. The rest are kept.
+        """
+        changed = dict(weights)
+        for name, own in self.state_dict().items():
+            if ".outputs." in name and ".add." not in name and name in weights:
+                axis = 1 if name.endswith("implicit") else 0
+                ours, theirs = (
+                    x.movedim(axis, 0).unflatten(0, (ANCHORS_PER_CELL, -1)).clone() for x in (own, weights[name])
+                )
+                if ours.shape[2:] == theirs.shape[2:]:
+                    ours[:, list(rows)] = theirs[:, list(rows.values())].to(ours)
+                    changed[name] = ours.flatten(0, 1).movedim(0, axis)
+        return changed
+
+    def segments(self) -> list[nn.Module]:
+        stages = list(self.backbone.stages) if isinstance(self.backbone, Backbone) else []
+        return stages + [module for module in self.modules() if isinstance(module, ELAN | Down | SPPCSPC | Head)]
+
     def _features(self, images: Tensor) -> tuple[list[Tensor], list[Tensor], Grid]:
         if images.ndim != 4 or images.shape[1] != 3:
             raise VisionkitError(f"YOLOv7 takes images of shape (B, 3, H, W), not {tuple(images.shape)}.")
         bottom, right = (-side % self.stride for side in images.shape[2:])
-        if bottom or right:
+        if torch.jit.is_tracing() or bottom or right:  # an export must serve every size
             images = F.pad(images, (0, right, 0, bottom), value=GREY / 255)
         features = self.backbone(images)
         if self.b6:

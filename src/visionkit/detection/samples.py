@@ -1,11 +1,13 @@
 """A detection data set in memory."""
 
+from collections.abc import Sized
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from visionkit.data.index import Index, Sample
 from visionkit.detection.formats.labels import Box
+from visionkit.reports.datasets import show_data
 
 
 @dataclass
@@ -29,8 +31,18 @@ class DetectionSample(Sample):
         return np.array([names.index(box.name) for box in self.objects], np.int64)
 
 
-@dataclass
+@dataclass(repr=False)
 class DetectionIndex(Index[DetectionSample]):
     """`classes` gives each class name its id in the label files, in the model's order."""
 
     classes: dict[str, int] = field(default_factory=dict)
+
+    def _repr_html_(self) -> str:
+        from visionkit.detection import task
+
+        return show_data(self, task)
+
+
+def are_lone(ours: Sized, theirs: Sized) -> bool:
+    """Two lone classes are taken for one, whatever their names."""
+    return len(ours) == len(theirs) == 1

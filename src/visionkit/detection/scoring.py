@@ -18,10 +18,10 @@ from visionkit.detection.dataset import read_dataset
 from visionkit.detection.formats.coco import is_coco, read_coco
 from visionkit.detection.formats.labels import Labels, blame, number
 from visionkit.detection.formats.yolo import find_description
-from visionkit.detection.metrics import DetectionMetrics
+from visionkit.detection.metrics import THRESHOLDS, DetectionMetrics
 from visionkit.detection.pipeline import DetectionResult
 from visionkit.detection.plots import draw_boxes
-from visionkit.detection.samples import DetectionIndex, DetectionSample
+from visionkit.detection.samples import DetectionIndex, DetectionSample, are_lone
 from visionkit.errors import FileError, VisionkitError
 from visionkit.media.files import IMAGE_SUFFIXES, walk
 from visionkit.media.images import read_image
@@ -46,10 +46,18 @@ class DetectionScorer(Scorer):
         overlaps = np.concatenate([iou.max(0, initial=0), iou.max(1, initial=0)])
         return Case(sample.name, float(overlaps.mean()) if len(overlaps) else 1.0, partial(_panels, sample, result))
 
+    def tune(self) -> dict[str, Any]:
+        self.metrics.threshold = self.metrics.best_threshold()
+        return {"threshold": self.metrics.threshold}
+
     def compute(self) -> tuple[dict[str, float], dict[str, Curve]]:
         recall, precision = (curve.tolist() for curve in self.metrics.curves().values())
         values = {name: float(value) for name, value in self.metrics.compute().items()}
-        return values, {"Precision and recall at IoU 0.5": Curve("recall", "precision", recall, precision)}
+        errors = self.metrics.count_errors().tolist()
+        return values, {
+            "Precision and recall at IoU 0.5": Curve("recall", "precision", recall, precision),
+            "Count error": Curve("threshold", "mean absolute error", THRESHOLDS.tolist(), errors),
+        }
 
 
 def _panels(sample: DetectionSample, result: DetectionResult) -> dict[str, np.ndarray]:
@@ -70,17 +78,26 @@ def score_files(predictions: Path, labels: Path, split: str | None) -> tuple[str
     index.problems.refuse_errors()
     samples = index.split(split) if split else index.samples
     names = list(index.classes)
-    rows = _read_results(file, samples, index.classes, names)
+    entries = read_json(file)
+    rows, threshold = _read_results(file, entries, samples, index.classes, names), _threshold(file, entries)
     touched = {sample.split for sample in samples if sample.name in rows or not rows}
-    scorer = DetectionScorer(names)
+    scorer = DetectionScorer(names, threshold)
     for sample in samples:
         if sample.split in touched:
             table = np.array(sorted(rows.get(sample.name, []), key=lambda row: -row[4])).reshape(-1, 6)
             found = Detections(table[:, :4].astype(np.float32), table[:, 4].astype(np.float32), table[:, 5].astype(int))
-            scorer.add(sample, DetectionResult.of(found, names, THRESHOLD))
+            scorer.add(sample, DetectionResult.of(found, names, threshold))
     if not touched:
         raise VisionkitError(f"{labels} has no {split or 'labelled'} images.")
     return "+".join(sorted(name or "test" for name in touched)), {"": scorer.finish()}
+
+
+def _threshold(file: Path, entries: list[dict[str, Any]]) -> float:
+    """`predict` marks the boxes that it counted. Other methods' count from the usual score."""
+    if not any("counted" in entry for entry in entries):
+        return THRESHOLD
+    with blame(file):
+        return min((float(np.float32(entry["score"])) for entry in entries if entry.get("counted")), default=np.inf)
 
 
 def _read_labels(path: Path) -> DetectionIndex:
@@ -103,15 +120,14 @@ def _read_labels(path: Path) -> DetectionIndex:
 
 
 def _read_results(
-    file: Path, samples: list[DetectionSample], classes: dict[str, int], names: list[str]
+    file: Path, entries: Any, samples: list[DetectionSample], classes: dict[str, int], names: list[str]
 ) -> dict[str, list[list[float]]]:
     """Each image's rows of x1, y1, x2, y2, score and label. A class that the labels lack is added to `names`."""
-    entries = read_json(file)
     if not isinstance(entries, list):
         raise FileError(file, "is not a list of COCO results")
     with blame(file):
         stated = {entry["category_name"] for entry in entries if entry.get("category_name")}
-    lone = len(stated) == len(names) == 1  # as in `evaluate`, two lone classes are taken for one
+    lone = are_lone(stated, names)
     if stated and stated.isdisjoint(names) and not lone:
         raise FileError(file, f"finds {', '.join(sorted(stated))}, but the labels have {', '.join(names)}")
     matcher = Matcher(sample.name for sample in samples)

@@ -1,7 +1,7 @@
 """The detection task as the commands see it. `commands.tasks.Task` says what each name is for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from visionkit import detection
-from visionkit.data.names import SPLITS
 from visionkit.detection.anchors import COCO_ANCHORS, coverage, fit_anchors
 from visionkit.detection.dataset import read_dataset
 from visionkit.detection.geometry import sides
 from visionkit.detection.plots import draw_boxes
-from visionkit.detection.samples import DetectionIndex, DetectionSample
+from visionkit.detection.samples import DetectionIndex, DetectionSample, are_lone
 from visionkit.detection.synthetic import generate
 from visionkit.errors import VisionkitError
 from visionkit.media.images import read_image
@@ -23,6 +22,10 @@ from visionkit.media.pixels import fit
 __all__ = ["generate", "read_dataset"]
 
 LITE = "sacs_lite"
+SIZES = (224, 640)  # the least and most that are chosen from the data
+SMALL_BOX = 20  # pixels of input, which 19 in 20 boxes should reach
+LABEL_FORMATS = ("yolo", "coco")
+WEIGHTLESS = ("activation", "exit_activation", "upsampling")
 QUALITY = "the mean IoU of each true and counted box with its best match"
 LOWER_IS_BETTER = ("count_mae",)
 TABLE_METRICS = ("map50", "map", "count_mae")
@@ -49,20 +52,43 @@ def score_files(predictions: Path, labels: Path, split: str | None) -> tuple[str
     return detection.score_files(predictions, labels, split)
 
 
-def build(index: DetectionIndex | None, network: partial[Any], size: int) -> tuple[Any, Any]:
-    """Anchors are fitted to the training boxes if the config says "fit", or if COCO's reach under 98% of them."""
+def write_predictions(results: Iterable[Any], destination: Any, pipeline: Any) -> tuple[str, list[Any]]:
+    return detection.write_predictions(results, destination, pipeline)
+
+
+def build(index: DetectionIndex | None, network: partial[Any], size: int | None) -> tuple[Any, Any]:
+    """Anchors are fitted to the training boxes if the config says "fit", or if its own reach under 98% of them."""
     anchors, levels = network.keywords.get("anchors"), network.keywords.get("levels", 4)
     if index is None:
-        return network(num_classes=1, anchors=None), detection.DetectionPipeline(size, ["object"], [0])
+        return network(num_classes=1, anchors=None), detection.DetectionPipeline(size or SIZES[0], ["object"], [0])
     train = index.split("train")
-    sizes = np.concatenate([sides(s.boxes[~s.crowds]) * size / max(s.header.size_wh) for s in train]).clip(min=1)
-    if not len(sizes):
+    shares = np.concatenate([sides(s.boxes[~s.crowds]) / max(s.header.size_wh) for s in train])
+    if not len(shares):
         raise VisionkitError(f"None of the {len(train)} training images has a box, so there is nothing to learn.")
-    if anchors == "fit" or (anchors is None and coverage(sizes, np.array(COCO_ANCHORS[:levels])) < 0.98):
+    if size is None:
+        wanted = SMALL_BOX / np.quantile(np.sqrt(shares.prod(1)), 0.05)
+        size = 32 * round(np.clip(min(wanted, np.median([max(s.header.size_wh) for s in train])), *SIZES) / 32)
+    sizes = (shares * size).clip(min=1)
+    if anchors == "fit" or coverage(sizes, np.array(anchors or COCO_ANCHORS[:levels])) < 0.98:
         anchors = fit_anchors(sizes, levels).round(1).tolist()
+        index.notes.append("The anchors are fitted to the training boxes.")
     most = max(300, 2 * max(len(sample.objects) for sample in train))
-    pipeline = detection.DetectionPipeline(size, list(index.classes), list(index.classes.values()), max_boxes=most)
-    return network(num_classes=len(index.classes), anchors=anchors), pipeline
+    built, classes = network(num_classes=len(index.classes), anchors=anchors), index.classes
+    return built, detection.DetectionPipeline(
+        size, [*classes], [*classes.values()], max_boxes=most, stride=built.stride
+    )
+
+
+def start_from(network: Any, pipeline: Any, weights: dict[str, Any], old: Any) -> list[str]:
+    """The heads keep their boxes and objectness, and the outputs of each class that has kept its name."""
+    if len(old.names) == 1:  # a lone class's output was never trained
+        kept, new = {}, pipeline.names * (len(pipeline.names) > 1)
+    else:
+        kept = {5 + label: 5 + old.names.index(name) for label, name in enumerate(pipeline.names) if name in old.names}
+        new = [name for name in pipeline.names if name not in old.names] * (len(pipeline.names) > 1)
+    rows = {row: row for row in range(5)} | kept
+    weights = network.with_classes(weights, rows) | {"anchors": network.anchors}
+    return network.start_from(weights) + [f"the class {name}" for name in new]
 
 
 def adapt(index: DetectionIndex, pipeline: Any) -> None:
@@ -71,7 +97,7 @@ def adapt(index: DetectionIndex, pipeline: Any) -> None:
     unknown = sorted(present - set(pipeline.names))
     if not unknown:
         return
-    lone = len(index.classes) == len(pipeline.names) == 1
+    lone = are_lone(index.classes, pipeline.names)
     if len(unknown) == len(present) and not lone:
         raise VisionkitError(f"The model knows {', '.join(pipeline.names)}, but the data has {', '.join(unknown)}.")
     for sample in index.samples:
@@ -83,17 +109,11 @@ def adapt(index: DetectionIndex, pipeline: Any) -> None:
 
 def describe(index: DetectionIndex) -> tuple[dict[str, Any], dict[str, list[dict[str, Any]]]]:
     splits, per_split = [], {}
-    for split in SPLITS:
-        if samples := index.split(split):
-            counts = [len(sample.objects) for sample in samples]
-            row = {
-                "images": len(samples),
-                "boxes": sum(counts),
-                "background": counts.count(0),
-                "most boxes": max(counts),
-            }
-            splits.append({"split": split, **row})
-            per_split[split] = Counter(box.name for sample in samples for box in sample.objects)
+    for split, samples in index.splits.items():
+        counts = [len(sample.objects) for sample in samples]
+        row = {"images": len(samples), "boxes": sum(counts), "background": counts.count(0), "most boxes": max(counts)}
+        splits.append({"split": split, **row})
+        per_split[split] = Counter(box.name for sample in samples for box in sample.objects)
     corners: dict[str, list[Any]] = {name: [] for name in index.classes}
     for sample in index.samples:
         for box in sample.objects:

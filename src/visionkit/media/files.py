@@ -3,7 +3,8 @@
 import glob
 import json
 import os
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,15 @@ from visionkit.errors import FileError, VisionkitError, suggest
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 PICTURE_SUFFIXES = IMAGE_SUFFIXES | {".npy"}  # depth maps and masks may also be NumPy files
+VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"})
+CLIP_SUFFIXES = VIDEO_SUFFIXES | {".dcm", ".dicom"}
 JUNK = frozenset({"__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini"})
 OUTPUT_MARKER = ".visionkit"  # marks our own output folders, whose pictures are never data
+
+
+def fold(name: str) -> str:
+    """A name as it is compared: macOS decomposes accents and Hangul, and Windows ignores case."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def existing(path: str | Path) -> Path:
@@ -47,7 +55,22 @@ def named_files(folder: Path) -> dict[str, Path]:
     return {"/".join(path.parts[depth:]): path for path in walk(folder)}
 
 
-def find_pictures(source: str | Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> dict[str, Path]:
+def is_clip(path: Path) -> bool:
+    """Whether a file is a video or DICOM. Scanners often give DICOM files no extension, or a number."""
+    if path.suffix[1:].strip("0123456789") or path.name == "DICOMDIR" or not path.is_file():
+        return path.suffix.lower() in CLIP_SUFFIXES
+    with path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+
+
+def find_sources(source: str | Path) -> dict[str, Path]:
+    """`find_pictures`, with videos and DICOM files too."""
+    return find_pictures(source, IMAGE_SUFFIXES | CLIP_SUFFIXES, is_clip)
+
+
+def find_pictures(
+    source: str | Path, suffixes: frozenset[str] = IMAGE_SUFFIXES, also: Callable[[Path], bool] = lambda _: False
+) -> dict[str, Path]:
     """The pictures in a file, folder or glob pattern, by their path below the folder that holds them all."""
     path = Path(source).expanduser()
     if not path.exists() and any(sign in str(source) for sign in "*?["):
@@ -60,7 +83,7 @@ def find_pictures(source: str | Path, suffixes: frozenset[str] = IMAGE_SUFFIXES)
         found = named_files(path)
     else:
         return {path.name: path}
-    pictures = {name: file for name, file in found.items() if file.suffix.lower() in suffixes}
+    pictures = {name: file for name, file in found.items() if file.suffix.lower() in suffixes or also(file)}
     if not pictures:
         raise VisionkitError(f"No pictures ({', '.join(sorted(suffixes))}) were found in {source}.")
     return pictures

@@ -47,9 +47,13 @@ def read_header(path: Path) -> Header:
         raise FileError(path, _TOO_LARGE) from error
     except Exception as error:  # a damaged header can fail anywhere in its parser
         raise FileError(path, getattr(error, "strerror", None) or "is damaged, or is not an image") from error
-    if header.stored_wh[0] * header.stored_wh[1] > MAX_PIXELS:
-        raise FileError(path, _TOO_LARGE)
+    refuse_huge(path, header.stored_wh)
     return header
+
+
+def refuse_huge(path: Path, size_wh: tuple[int, int]) -> None:
+    if size_wh[0] * size_wh[1] > MAX_PIXELS:
+        raise FileError(path, _TOO_LARGE)
 
 
 def _parse_header(path: Path) -> Header:
@@ -134,7 +138,7 @@ def read_thumbnail(path: Path, header: Header) -> np.ndarray:
 
 
 def encode(pixels: np.ndarray, suffix: str) -> bytes:
-    """Grey or RGB pixels as the contents of a ".png" or ".jpg" file."""
+    """Grey, RGB or RGBA pixels as the contents of a ".png" or ".jpg" file."""
     pixels = to_8_bit(pixels)
     return cv2.imencode(suffix, _swap(pixels) if pixels.ndim == 3 else pixels)[1].tobytes()
 

@@ -24,14 +24,16 @@ class Section:
     """A heading and any of: sentences, a table, charts, captioned pictures, a grid of pictures, and plain text.
 
     Pictures are the strings that `embed` makes. `grid` maps each row's name to its pictures by column.
+    `sheet` is one wide picture.
     """
 
-    title: str
+    title: str = ""
     notes: Sequence[str] = ()
     table: Rows = ()
     charts: Sequence[str] = ()
     pictures: Sequence[tuple[str, str]] = ()
     grid: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    sheet: str = ""
     text: str = ""
 
 
@@ -67,8 +69,13 @@ def chart(title: str, x_label: str, y_label: str, lines: Mapping[str, Sequence[L
     return base64.b64encode(file.getvalue()).decode()
 
 
-def write_page(path: Path, title: str, sections: Sequence[Section]) -> None:
+def render(sections: Sequence[Section], template: str = "sections.html", **values: Any) -> str:
+    """HTML for a part of a page, such as a notebook's cell."""
     environment = jinja2.Environment(loader=jinja2.PackageLoader("visionkit.reports", ""), autoescape=True)
     environment.filters.update(cell=cell, columns=columns_of)
     environment.tests["best"] = lambda value: isinstance(value, Best)
-    write_text(path, environment.get_template("page.html").render(title=title, sections=sections))
+    return environment.get_template(template).render(sections=sections, **values)
+
+
+def write_page(path: Path, title: str, sections: Sequence[Section]) -> None:
+    write_text(path, render(sections, "page.html", title=title))

@@ -1,13 +1,13 @@
 """Rows, which are mappings from a column's name to a value, as CSV, Markdown and LaTeX."""
 
 import csv
-import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from visionkit.media.files import write_text
+from visionkit.media.files import replacing
 
 Rows = Sequence[Mapping[str, Any]]
 _LATEX = {
@@ -36,10 +36,19 @@ def _inert(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r")) else value
 
 
+@contextmanager
+def writing_csv(path: Path, columns: Sequence[str]) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+    """Gives a function that adds a row."""
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_inert, columns))
+        yield lambda row: writer.writerow([_inert(row.get(name)) for name in columns])
+
+
 def write_csv(path: Path, rows: Rows, columns: Sequence[str] = ()) -> None:
-    columns, text = columns or columns_of(rows), io.StringIO()
-    csv.writer(text).writerows([map(_inert, columns), *([_inert(row.get(name)) for name in columns] for row in rows)])
-    write_text(path, text.getvalue())
+    with writing_csv(path, columns or columns_of(rows)) as write:
+        for row in rows:
+            write(row)
 
 
 def markdown(rows: Rows) -> str:

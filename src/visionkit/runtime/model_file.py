@@ -8,12 +8,13 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import nn
+from torch import Tensor, nn
 
 from visionkit.errors import FileError
-from visionkit.media.files import existing, replacing
+from visionkit.media.files import replacing
 
 FORMAT_VERSION = 1
+CARD_KEY = "visionkit"
 
 
 @dataclass(frozen=True)
@@ -26,31 +27,33 @@ class ModelCard:
     pipeline: Mapping[str, Any]
     seen: Mapping[str, Sequence[str]]
 
+    def to_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def from_json(cls, text: str, path: Path) -> "ModelCard":
+        try:
+            fields = json.loads(text)
+            if (version := fields.pop("format_version")) > FORMAT_VERSION:
+                reason = (
+                    f"has format version {version}, from a newer visionkit; this one reads {FORMAT_VERSION}. Upgrade"
+                )
+                raise FileError(path, reason)
+            return cls(**fields)
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise FileError(path, "is not a visionkit model") from error
+
 
 def write_model(path: Path, network: nn.Module, card: ModelCard) -> None:
     weights = {name: tensor.detach().cpu().contiguous() for name, tensor in network.state_dict().items()}
-    metadata = json.dumps({"format_version": FORMAT_VERSION, **asdict(card)})
     with replacing(path) as scratch:
-        scratch.write_bytes(save(weights, {"visionkit": metadata}))
+        scratch.write_bytes(save(weights, {CARD_KEY: card.to_json()}))
 
 
-def locate_model(path: str | Path) -> Path:
-    """A model file, given itself or its run folder."""
-    path = existing(path)
-    return existing(path / "model.safetensors") if path.is_dir() else path
-
-
-def read_card(path: Path) -> ModelCard:
+def read_model(path: Path) -> tuple[ModelCard, dict[str, Tensor]]:
     try:
         with safe_open(path, "pt") as file:
-            fields = json.loads(file.metadata()["visionkit"])
-        version = fields.pop("format_version")
-        if version > FORMAT_VERSION:
-            reason = f"has format version {version}, from a newer visionkit; this one reads {FORMAT_VERSION}. Upgrade"
-            raise FileError(path, reason)
-        return ModelCard(**fields)
+            card = ModelCard.from_json((file.metadata() or {}).get(CARD_KEY, ""), path)
+            return card, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no mapping)
     except (SafetensorError, OSError) as error:
-        reason = "is not a whole safetensors file. Give the model.safetensors of a run; pickles are never opened"
-        raise FileError(path, reason) from error
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise FileError(path, "is a safetensors file, but not a visionkit model") from error
+        raise FileError(path, "is not a whole safetensors file. Give the model.safetensors of a run") from error

@@ -13,12 +13,23 @@ class Network(nn.Module):
     """
 
     infer: Callable[..., Tensor]
+    training_only: tuple[str, ...] = ()  # the paths of the submodules that `infer` does without
 
     def __init__(self, arguments: Mapping[str, Any] | None = None) -> None:
         """A subclass passes `locals()` on its constructor's first line."""
         super().__init__()
         left_out = ("self", "__class__", "pretrained")  # where the weights started is no part of the architecture
         self.arguments = {name: value for name, value in (arguments or {}).items() if name not in left_out}
+
+    def segments(self) -> list[nn.Module]:
+        """The blocks whose inner activations gradient checkpointing computes again."""
+        return list(self.children())
+
+    def start_from(self, weights: Mapping[str, Tensor]) -> list[str]:
+        """Load each tensor that has the same name and shape. Returns the names of the others, which start fresh."""
+        own = self.state_dict()
+        fitting = {name: value for name, value in weights.items() if name in own and own[name].shape == value.shape}
+        return self.load_state_dict(fitting, strict=False).missing_keys
 
     def part_of(self, path: str) -> str:
         """The row of `visionkit summary` under which a submodule or parameter is counted."""

@@ -1,7 +1,8 @@
 """What stands on either side of a network. Validation, `evaluate` and `predict` share it, so their answers agree."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -11,32 +12,46 @@ import torch
 from torch import Tensor
 
 from visionkit.errors import VisionkitError
+from visionkit.media.clips import Clip
 
 
 class Frame(NamedTuple):
-    """One input, not yet read: `image` and `depth` are paths or pictures."""
+    """One input: `image` and `depth` are paths or pictures. A frame of a `clip` has its `number` there."""
 
     name: str
     image: Any
     depth: Any = None
+    number: int | None = None
+    clip: Clip | None = None
 
 
 @dataclass(kw_only=True)
 class Result(ABC):
-    """A prediction. `name` is the image's path below its source, and `image` its RGB pixels."""
+    """A prediction. `name` is the file's path below its source, and `image` the RGB pixels.
+
+    In a video or cine, `frame` counts from 0. `mm_per_pixel`, across and down, is there if the scale is known.
+    """
 
     name: str = ""
+    frame: int | None = None
+    mm_per_pixel: tuple[float, float] | None = None
     image: np.ndarray | None = field(default=None, repr=False)
+    clip: Clip | None = field(default=None, repr=False)
 
     @abstractmethod
     def draw(self, image: np.ndarray) -> np.ndarray:
         """The prediction over a copy of its RGB image."""
 
+    @property
+    def pixels(self) -> np.ndarray:
+        """`image`, which must be there."""
+        if self.image is None:
+            raise VisionkitError("This result does not hold its image.")
+        return self.image
+
     def plot(self) -> np.ndarray:
         """The prediction over its own image, (H, W, 3) uint8."""
-        if self.image is None:
-            raise VisionkitError("This result does not hold its image. Call draw(image).")
-        return self.draw(self.image)
+        return self.draw(self.pixels)
 
 
 R = TypeVar("R", bound=Result)
@@ -54,20 +69,34 @@ class Pipeline(ABC, Generic[R]):
 
     @abstractmethod
     def prepare(self, frame: Frame) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-        """The frame's RGB image, and the network's inputs as (size, size, C) arrays, uint8 or float32 in 0..1."""
+        """The frame's RGB image, and the network's inputs as (H, W, C) arrays, uint8 or float32 in 0..1."""
 
     @abstractmethod
     def finish(self, output: Tensor, size_wh: tuple[int, int]) -> R:
         """One image's row of `Network.infer` → the result in that image's pixels."""
 
-    @abstractmethod
-    def write(self, results: Iterable[tuple[R, str]], folder: Path) -> str:
-        """Write the task's files for results, each with a relative path of its own. Returns a line that sums up."""
+    def notes(self, split: str) -> list[str]:
+        """What a reader of scores on this split should know of the settings."""
+        return []
+
+    def example(self, size_wh: tuple[int, int] = (64, 64)) -> list[Tensor]:
+        """The network's inputs for one picture of seeded noise."""
+        rng = np.random.default_rng(0)
+        inputs = self.prepare(Frame("", rng.integers(256, size=(*size_wh[::-1], 3), dtype=np.uint8), "none"))[1]
+        return to_inputs(stack([inputs]), torch.device("cpu"))
 
 
 def stack(items: Sequence[Sequence[np.ndarray]]) -> list[Tensor]:
     """Each image's inputs → one (B, H, W, C) tensor per input."""
     return [torch.from_numpy(np.stack(column)) for column in zip(*items, strict=True)]
+
+
+def by_shape(items: Sequence[Sequence[np.ndarray]]) -> list[list[int]]:
+    """The positions of the images' inputs that can be stacked. No image is padded to suit its batch mates."""
+    positions = defaultdict(list)
+    for position, inputs in enumerate(items):
+        positions[inputs[0].shape].append(position)
+    return list(positions.values())
 
 
 def to_inputs(stacked: Sequence[Tensor], device: torch.device) -> list[Tensor]:

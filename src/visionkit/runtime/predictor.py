@@ -1,20 +1,23 @@
 """A trained network, ready for images."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 
-from visionkit.blocks import fold
 from visionkit.errors import FileError, VisionkitError
-from visionkit.media.files import find_pictures
+from visionkit.media.clips import read_clip
+from visionkit.media.files import existing, find_sources, is_clip
 from visionkit.media.pixels import size_of
-from visionkit.runtime.network import Network
-from visionkit.runtime.pipeline import Frame, Pipeline, R, stack, to_inputs
+from visionkit.runtime.engines import Engine
+from visionkit.runtime.pipeline import Frame, Pipeline, R, by_shape, stack, to_inputs
 
-_Prepared = tuple[str, np.ndarray, tuple[np.ndarray, ...]]
+_Prepared = tuple[Frame, np.ndarray, tuple[np.ndarray, ...]]
+T = TypeVar("T")
 
 
 class UnreadableFiles(VisionkitError):
@@ -22,69 +25,114 @@ class UnreadableFiles(VisionkitError):
 
 
 class Predictor(Generic[R]):
-    """What `visionkit.load` returns. It takes `network` over, and folds it for inference.
+    """What `visionkit.load` returns: an engine between the two halves of a task's pipeline."""
 
-    `seen` holds the fingerprints of the images that the network was trained, validated and tested on.
-    """
+    def __init__(self, engine: Engine, pipeline: Pipeline[R], device: str | torch.device = "cpu") -> None:
+        self.pipeline, self.device = pipeline, torch.device(device)
+        self.engine = engine.to(self.device)
 
-    def __init__(
-        self,
-        network: Network,
-        pipeline: Pipeline[R],
-        device: str | torch.device = "auto",
-        seen: Mapping[str, Sequence[str]] | None = None,
-    ) -> None:
-        self.pipeline, self.seen = pipeline, seen or {}
-        try:
-            self.device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device)
-            torch.empty(0, device=self.device)
-        except (RuntimeError, AssertionError) as error:
-            raise VisionkitError(f"The device '{device}' is not available here. Try auto or cpu.") from error
-        self.network = fold(network).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def __repr__(self) -> str:
+        return f"Predictor({type(self.engine).__name__} on {self.device}, {self.pipeline})"
 
-    def predict(self, image: Any, depth: Any = None) -> R:
+    def predict(self, image: Any, depth: Any = None, mm_per_pixel: float | None = None) -> R:
         """The result for one image. It and `depth` may be a path, a PIL image, an RGB array or a tensor."""
-        return self._run([self._prepare(_frame(0, (image, depth)))])[0]
+        frame, *more = islice(_unfold(_frame(0, (image, depth))), 2)
+        if more:
+            raise VisionkitError(f"{image} has several frames. Use `for result in model.stream(path)`.")
+        return self._run([(frame, *self.pipeline.prepare(frame))], mm_per_pixel)[0]
 
-    def stream(self, source: str | Path | Iterable[Any], depth: Any = None, batch_size: int = 8) -> Iterator[R]:
-        """The results for a file, folder or glob pattern, or for any iterable of images or (image, depth) pairs.
+    def inputs(self, image: Any, depth: Any = None) -> list[torch.Tensor]:
+        """The tensors (1, C, H, W) that the network gets for one image."""
+        return to_inputs(stack([self.pipeline.prepare(Frame("", image, depth))[1]]), torch.device("cpu"))
 
-        One batch is in memory at a time. A file that cannot be read does not stop the others: `UnreadableFiles` names
-        all of them at the end.
+    def stream(
+        self,
+        source: str | Path | Iterable[Any],
+        depth: Any = None,
+        batch_size: int = 8,
+        mm_per_pixel: float | None = None,
+    ) -> Iterator[R]:
+        """The results for each frame of a file, folder or glob pattern, or of any iterable of images or (image, depth)
+        pairs, in order and in constant memory.
+
+        A file that cannot be read does not stop the others: `UnreadableFiles` names all of them at the end.
         """
         if isinstance(source, str | Path):
-            return self.run(self.pipeline.frames(find_pictures(source), depth), batch_size)
+            return self.run(self.pipeline.frames(find_sources(source), depth), batch_size, mm_per_pixel)
         pairs = (item if isinstance(item, tuple) else (item, depth) for item in source)
-        return self.run((_frame(position, pair) for position, pair in enumerate(pairs)), batch_size)
+        frames = (_frame(position, pair) for position, pair in enumerate(pairs))
+        return self.run(frames, batch_size, mm_per_pixel, read_ahead=False)  # the iterable may be a live camera
 
-    def run(self, frames: Iterable[Frame], batch_size: int = 8) -> Iterator[R]:
-        """`stream` for frames that are already named and paired."""
-        batch, failures = [], []
-        for frame in frames:
+    def run(
+        self, frames: Iterable[Frame], batch_size: int = 8, mm_per_pixel: float | None = None, read_ahead: bool = True
+    ) -> Iterator[R]:
+        """`stream` for frames that are already named and paired. The next batch is decoded while this one runs."""
+        failures: list[FileError] = []
+
+        def unfolded() -> Iterator[Frame]:
+            for frame in frames:
+                try:
+                    yield from _unfold(frame)
+                except FileError as error:
+                    failures.append(error.with_traceback(None))
+
+        def prepare(frame: Frame) -> _Prepared | None:
             try:
-                batch.append(self._prepare(frame))
+                return frame, *self.pipeline.prepare(frame)
             except FileError as error:
-                failures.append(str(error))
-            if len(batch) >= batch_size:
-                yield from self._run(batch)
-                batch = []
-        if batch:
-            yield from self._run(batch)
-        if failures:
-            raise UnreadableFiles("\n  ".join([f"{len(failures)} image(s) were passed over:", *failures]))
+                failures.append(error.with_traceback(None))
+                return None
 
-    def _prepare(self, frame: Frame) -> _Prepared:
-        return frame.name, *self.pipeline.prepare(frame)
+        with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as readers:
+            batches = ([*filter(None, readers.map(prepare, own))] for own in batched(unfolded(), batch_size))
+            for batch in ahead(batches) if read_ahead else batches:
+                yield from self._run(batch, mm_per_pixel)
+        if failures:
+            raise UnreadableFiles(
+                "\n  ".join([f"{len(failures)} file(s) were passed over:", *sorted(map(str, failures))])
+            )
 
     @torch.inference_mode()
-    def _run(self, batch: Sequence[_Prepared]) -> list[R]:
-        outputs = self.network.infer(*to_inputs(stack([inputs for _, _, inputs in batch]), self.device))
-        results = []
-        for (name, image, _), output in zip(batch, outputs, strict=True):
-            results.append(self.pipeline.finish(output, size_of(image)))
-            results[-1].name, results[-1].image = name, image
-        return results
+    def _run(self, batch: Sequence[_Prepared], mm_per_pixel: float | None) -> list[R]:
+        results = {}
+        for positions in by_shape([inputs for _, _, inputs in batch]):
+            outputs = self.engine.infer(*to_inputs(stack([batch[i][2] for i in positions]), self.device))
+            for position, output in zip(positions, outputs, strict=True):
+                (name, _, _, number, clip), image, _ = batch[position]
+                results[position] = result = self.pipeline.finish(output, size_of(image))
+                result.name, result.frame, result.clip = name, number, clip
+                result.image = clip.without_banner(image) if clip else image
+                result.mm_per_pixel = (mm_per_pixel, mm_per_pixel) if mm_per_pixel else clip and clip.mm_per_pixel
+        return [results[position] for position in range(len(batch))]
 
 
 def _frame(position: int, pair: tuple[Any, ...]) -> Frame:
-    return Frame(Path(pair[0]).name if isinstance(pair[0], str | Path) else str(position), *pair)
+    if len(pair) != 2:
+        raise VisionkitError(f"Expected an image or an (image, depth) pair, but got a tuple of {len(pair)}.")
+    name = Path(pair[0]).name if isinstance(pair[0], str | Path) else str(position)
+    image, depth = (x.copy() if isinstance(x, np.ndarray) else x for x in pair)  # cameras reuse their buffers
+    return Frame(name, image, depth)
+
+
+def _unfold(frame: Frame) -> Iterator[Frame]:
+    """The frames of a video or DICOM file. Anything else is one frame already."""
+    if not (isinstance(frame.image, str | Path) and is_clip(Path(frame.image))):
+        yield frame
+        return
+    for number, (clip, pixels) in enumerate(read_clip(existing(frame.image))):
+        yield frame._replace(image=pixels, number=None if clip.length == 1 else number, clip=clip)
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
+
+
+def ahead(batches: Iterator[list[T]]) -> Iterator[list[T]]:
+    """The same batches, each made in another thread while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = thread.submit(next, batches, None)
+            yield batch

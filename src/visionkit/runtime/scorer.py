@@ -68,6 +68,10 @@ class Scorer(ABC):
     def compute(self) -> tuple[dict[str, float], dict[str, Curve]]:
         """The metric's values and curves, over all processes."""
 
+    def tune(self) -> dict[str, Any]:
+        """Choose the pipeline's settings that suit these results best, and score by them."""
+        return {}
+
     def add(self, sample: Any, result: Any) -> None:
         case = self.judge(sample, result)
         self._images += 1

@@ -6,6 +6,7 @@ from .module import SaliencyDataModule as SaliencyDataModule
 from .module import SaliencyModule as SaliencyModule
 from .network import LFSS as LFSS
 from .network import LFSSOutput as LFSSOutput
+from .outputs import write_predictions as write_predictions
 from .pipeline import SaliencyPipeline as SaliencyPipeline
 from .pipeline import SaliencyResult as SaliencyResult
 from .scoring import score_files as score_files

@@ -17,6 +17,7 @@ from visionkit.media.depth import known, read_depth, read_raw_depth
 from visionkit.media.files import IMAGE_SUFFIXES, PICTURE_SUFFIXES, existing, named_files
 from visionkit.media.masks import read_mask
 from visionkit.media.pixels import resize, size_of
+from visionkit.reports.datasets import show_data
 from visionkit.saliency.protocol import apply_protocol, name_sets
 
 
@@ -48,7 +49,7 @@ class SaliencySample(Sample):
         return read_depth(self.depth_path, self.header) if self.depth_path else None
 
 
-@dataclass
+@dataclass(repr=False)
 class SaliencyIndex(Index[SaliencySample]):
     """`wants_depth` is False when the user asked for colour alone."""
 
@@ -57,6 +58,11 @@ class SaliencyIndex(Index[SaliencySample]):
     @property
     def has_depth(self) -> bool:
         return any(sample.depth_path for sample in self.samples)
+
+    def _repr_html_(self) -> str:
+        from visionkit.saliency import task
+
+        return show_data(self, task)
 
 
 def recognise(names: Sequence[str]) -> bool:
@@ -95,6 +101,7 @@ def read_dataset(
     images = _images(roles, masks)
     if not images:
         raise VisionkitError(f"No images were found under {root}. Expected folders such as RGB, depth and GT.")
+    index.refuse_too_many(len(images))
     if depth and not roles["depth"]:
         for folder in sorted(
             {file.parent for name, file in roles[None].items() if name not in images and name not in masks}

@@ -13,9 +13,11 @@ from visionkit.blocks import (
     ConvNormAct,
     DynamicConv2d,
     PrimaryCapsules,
+    fold,
     resize,
     smish,
 )
+from visionkit.blocks.conv import stack_convs
 from visionkit.errors import require_choice
 
 DYNAMIC_CONVOLUTIONS = {"attention": AttentionConv2d, "mixture": DynamicConv2d}
@@ -39,6 +41,16 @@ class MFE(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.merge(torch.cat([self.plain(x), self.asymmetric(x), self.dynamic(x)], 1))
+
+    def folded(self) -> nn.Sequential:
+        """The plain and asymmetric branches as one convolution."""
+        both = stack_convs([self.plain, self.asymmetric.folded()])
+        return nn.Sequential(_Concat([both, fold(self.dynamic)]), self.merge.folded())
+
+
+class _Concat(nn.ModuleList):
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([branch(x) for branch in self], 1)
 
 
 class SSE(nn.Module):

@@ -41,8 +41,9 @@ def measure(levels: np.ndarray, mask: np.ndarray, weighted: bool = True) -> Meas
     e = _e_measure(true, false, inside.sum(), outside.sum())
 
     mae = (outside @ values + inside @ (1 - values)) / mask.size
-    weighted_f = _weighted_f(values[levels], mask) if weighted else 0.0
-    scalars = np.array([_s_measure(counts, values), f[-1], e[-1], weighted_f, mae])
+    scalars = np.array(
+        [_s_measure(counts, values), f[-1], e[-1], weighted_f(levels, values, mask) if weighted else 0.0, mae]
+    )
     return Measures(scalars, np.stack([precision, recall, f, e])[:, :-1])
 
 
@@ -100,8 +101,11 @@ def _ssim(counts: np.ndarray, values: np.ndarray) -> float:
     return float(numerator / (denominator + EPS)) if numerator else float(denominator == 0)
 
 
-def _weighted_f(values: np.ndarray, mask: np.ndarray) -> float:
-    """Weighted F (Margolin et al., 2014): errors are smoothed inside the mask and weigh more far outside it."""
+def weighted_f(levels: np.ndarray, values: np.ndarray, mask: np.ndarray) -> float:
+    """Weighted F (Margolin et al., 2014): errors are smoothed inside the mask and weigh more far outside it.
+
+    `values` gives each of the 256 levels its saliency in 0..1.
+    """
     if not mask.any():
         return 0.0
     # The smoothing reaches 3 pixels, so the slow search for nearest pixels needs only the mask's surroundings.
@@ -109,11 +113,13 @@ def _weighted_f(values: np.ndarray, mask: np.ndarray) -> float:
     window = np.s_[max(y - 3, 0) : y + height + 3, max(x - 3, 0) : x + width + 3]
     inside = mask[window]
     rows, columns = distance_transform_edt(~inside, return_distances=False, return_indices=True)
-    error = (1 - values[window])[rows, columns]
+    error = cv2.LUT(levels[window][rows, columns], 1 - values)
     smooth = cv2.GaussianBlur(error, (7, 7), 5, borderType=cv2.BORDER_CONSTANT)
     missed = np.minimum(error, smooth)[inside].sum()
     distance = cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
-    false = (values * (2 - np.exp2(distance / -5))).sum(where=~mask)
+    distance *= np.float32(-np.log(2) / 5)
+    weights = 2 - np.exp(distance, out=distance)
+    false = cv2.mean(cv2.LUT(levels, values) * weights, (~mask).view(np.uint8))[0] * (mask.size - inside.sum())
     true = inside.sum() - missed
     precision, recall = true / (true + false + EPS), true / inside.sum()
     return float(2 * precision * recall / (precision + recall + EPS))

@@ -1,13 +1,14 @@
 """LFSS (Wang et al., 2026): RGB-D salient object detection with local features and semantic segmentation."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from visionkit.blocks import Backbone, ConvNormAct, resize
+from visionkit.blocks import Backbone, Capsules, ConvNormAct, PrimaryCapsules, SpatialAttention, resize
 from visionkit.errors import VisionkitError, require_choice
 from visionkit.runtime.network import Network
 from visionkit.saliency.decoder import LGE, MFE, SSE, DoubleFusion, Gate
@@ -48,6 +49,8 @@ class LFSS(Network):
         without: Parts to leave out, for ablations: "convnext", "csa", "sse", "mfe" (a 1×1 CBR stands in) and "lge"
             (the SSE outputs stand in).
     """
+
+    training_only = ("double_fusion", "heads.l1", "heads.l2", "heads.l3", "heads.pose")
 
     def __init__(
         self,
@@ -107,6 +110,30 @@ class LFSS(Network):
         """The saliency map (B, 1, H, W) in 0..1, without the work that only the loss needs."""
         return _to_input(self.heads["main"](self._features(rgb, depth)[0]), rgb).float().sigmoid()
 
+    @torch.no_grad()
+    def explain(self, rgb: Tensor, depth: Tensor | None = None) -> dict[str, Tensor]:
+        """Maps (B, 1, h, w) in 0..1 from inside the network: the five outputs, CSA's spatial gate at each stride, and
+        each type of primary capsule's activation."""
+        maps: dict[str, Tensor] = {}
+
+        def keep_gate(_: nn.Module, __: object, gate: Tensor) -> None:
+            maps[f"CSA gate {sum(name.startswith('CSA') for name in maps) + 1}"] = gate
+
+        def keep_capsules(_: nn.Module, __: object, capsules: Capsules) -> None:
+            maps.update({f"capsule {i}": x for i, x in enumerate(capsules.activations.split(1, 1), 1)})
+
+        with ExitStack() as hooks:
+            for module in self.modules():
+                if isinstance(module, SpatialAttention):
+                    hooks.enter_context(module.gate.register_forward_hook(keep_gate))
+                elif isinstance(module, PrimaryCapsules):
+                    hooks.enter_context(module.register_forward_hook(keep_capsules))
+            return {name: logits.sigmoid() for name, logits in self(rgb, depth)._asdict().items()} | maps
+
+    def segments(self) -> list[nn.Module]:
+        stages = [stage for module in self.modules() if isinstance(module, Backbone) for stage in module.stages]
+        return [*stages, *self.mfe, *self.sse]
+
     def part_of(self, path: str) -> str:
         """The rows of the paper's Table 2."""
         top, _, rest = path.partition(".")
@@ -133,7 +160,8 @@ class LFSS(Network):
 def _pad(x: Tensor) -> Tensor:
     """Up to a multiple of the stride: PVT rounds other sizes up and ConvNeXt rounds them down."""
     bottom, right = (-side % STRIDE for side in x.shape[2:])
-    return F.pad(x, (0, right, 0, bottom), mode="replicate") if bottom or right else x
+    needed = torch.jit.is_tracing() or bottom or right  # an export must serve every size
+    return F.pad(x, (0, right, 0, bottom), mode="replicate") if needed else x
 
 
 def _to_input(logits: Tensor, rgb: Tensor) -> Tensor:

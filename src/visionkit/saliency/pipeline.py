@@ -1,6 +1,6 @@
 """From an image and its depth to a saliency map."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,10 @@ from visionkit.data.matching import Matcher, only, without_companions
 from visionkit.data.names import role_of
 from visionkit.errors import FileError, VisionkitError
 from visionkit.media.depth import read_depth
-from visionkit.media.files import PICTURE_SUFFIXES, find_pictures
-from visionkit.media.images import read_header, read_image, write_image
+from visionkit.media.files import PICTURE_SUFFIXES, find_pictures, is_clip
+from visionkit.media.images import read_header, read_image
 from visionkit.media.pixels import resize
+from visionkit.reports.pages import Section, embed, render
 from visionkit.runtime.pipeline import Frame, Pipeline, Result
 from visionkit.saliency.plots import draw_map
 
@@ -33,6 +34,20 @@ class SaliencyResult(Result):
         """The map as uint8, as it is written and scored."""
         return np.rint(self.map * 255).astype(np.uint8)
 
+    @property
+    def mask(self) -> np.ndarray:
+        """(H, W) bool: where the map is over one half."""
+        return self.map > 0.5
+
+    def cutout(self) -> np.ndarray:
+        """(H, W, 4) RGBA: the image, as opaque as the map is high. What is fully transparent is black."""
+        levels = self.levels
+        return np.dstack([self.pixels * (levels > 0)[..., None], levels])
+
+    def _repr_html_(self) -> str:
+        panels = {self.name or "overlay": self.plot(), "map": self.levels}
+        return render([Section(pictures=[(name, embed(panel, 592)) for name, panel in panels.items()])])
+
     def draw(self, image: np.ndarray) -> np.ndarray:
         return draw_map(image, self.map)
 
@@ -49,6 +64,8 @@ class SaliencyPipeline(Pipeline[SaliencyResult]):
         images = without_companions(images)
         if not self.depth or (isinstance(depth, str) and depth == NO_DEPTH):
             return super().frames(images, NO_DEPTH)
+        if clip := next((path for path in images.values() if is_clip(path)), None):
+            raise FileError(clip, "is a video or DICOM file, so no depth map fits it. Say depth=none")
         if not isinstance(depth, str | Path) or Path(depth).is_file():
             if len(images) > 1:
                 raise VisionkitError(f"One depth map cannot serve {len(images)} images. Give depth= a folder.")
@@ -81,13 +98,6 @@ class SaliencyPipeline(Pipeline[SaliencyResult]):
 
     def finish(self, output: Tensor, size_wh: tuple[int, int]) -> SaliencyResult:
         return SaliencyResult(resize(output[0].contiguous().cpu().numpy(), size_wh).clip(0, 1))
-
-    def write(self, results: Iterable[tuple[SaliencyResult, str]], folder: Path) -> str:
-        written = 0
-        for result, stem in results:
-            write_image(folder / "maps" / f"{stem}.png", result.levels)
-            written += 1
-        return f"{written} saliency map(s)"
 
 
 class _Candidates(list[Path]):

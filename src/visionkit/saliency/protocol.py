@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from visionkit.data.index import Index, S, Sample
-from visionkit.data.names import fold, parts, place
+from visionkit.data.names import parts, place
+from visionkit.media.files import fold
 
 ALIASES = {
     "njud": "nju2k",

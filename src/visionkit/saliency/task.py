@@ -1,14 +1,14 @@
 """The saliency task as the commands see it. `commands.tasks.Task` says what each name is for."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from visionkit import saliency
-from visionkit.data.names import SPLITS, parts
+from visionkit.data.names import parts
 from visionkit.errors import VisionkitError
 from visionkit.media.images import read_image
 from visionkit.media.pixels import resize, shrink, size_of, to_rgb
@@ -19,6 +19,9 @@ from visionkit.saliency.synthetic import generate
 __all__ = ["generate", "read_dataset", "recognise"]
 
 LITE = "lfss_lite"
+SIZES = (128, 256)  # the least and most that are chosen from the data
+LABEL_FORMATS = ()  # its masks are labels already
+WEIGHTLESS = ("drop_path",)
 QUALITY = "the image's S-measure"
 LOWER_IS_BETTER = ("mae",)
 TABLE_METRICS = ("s_measure", "max_f", "max_e", "mae")
@@ -40,9 +43,20 @@ def score_files(predictions: Path, labels: Path, split: str | None) -> tuple[str
     return saliency.score_files(predictions, labels, split)
 
 
-def build(index: SaliencyIndex | None, network: Callable[..., Any], size: int) -> tuple[Any, Any]:
+def write_predictions(results: Iterable[Any], destination: Any, pipeline: Any) -> tuple[str, list[Any]]:
+    return saliency.write_predictions(results, destination, pipeline)
+
+
+def build(index: SaliencyIndex | None, network: Callable[..., Any], size: int | None) -> tuple[Any, Any]:
+    if size is None:
+        own = np.median([max(sample.header.size_wh) for sample in index.split("train")]) if index else SIZES[1]
+        size = 32 * round(np.clip(own, *SIZES) / 32)
     depth = index.has_depth if index else True
     return network(depth=depth), saliency.SaliencyPipeline(size, depth)
+
+
+def start_from(network: Any, pipeline: Any, weights: dict[str, Any], old: Any) -> list[str]:
+    return network.start_from(weights)
 
 
 def adapt(index: SaliencyIndex, pipeline: Any) -> None:
@@ -58,8 +72,7 @@ def describe(index: SaliencyIndex) -> tuple[dict[str, Any], dict[str, list[dict[
             "median salient share": float(np.median([sample.area for sample in samples])),
             "empty masks": sum(sample.area == 0 for sample in samples),
         }
-        for split in SPLITS
-        if (samples := index.split(split))
+        for split, samples in index.splits.items()
     ]
     folders: dict[str, list[SaliencySample]] = {}
     for sample in index.samples:

@@ -4,6 +4,7 @@ import math
 import signal
 import threading
 from collections import defaultdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +111,8 @@ class BestModel(Callback):
             return
         self.best = score
         if trainer.is_global_zero:
-            write_model(self.folder / "model.safetensors", pl_module.evaluated, self.card)
+            card = replace(self.card, pipeline=asdict(pl_module.pipeline))
+            write_model(self.folder / "model.safetensors", pl_module.evaluated, card)
             columns = [case.panels() for case in pl_module.scores.cases["examples"]]
             picture = sheet([column[row] for row in columns[0] for column in columns], len(columns))
             write_image(self.folder / "samples.png", picture)

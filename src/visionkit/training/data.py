@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 
 from visionkit.data.index import S
 from visionkit.errors import VisionkitError
-from visionkit.runtime.pipeline import Frame, Pipeline, stack
+from visionkit.runtime.pipeline import Frame, Pipeline, by_shape, stack
 
 Arrays = tuple[np.ndarray, ...]
 
@@ -114,10 +114,17 @@ class Loader(ABC, Generic[S]):
         inputs, targets = zip(*map(self.example, draws, rngs), strict=True)
         return Batch(stack(inputs), self.collate(targets), [int(rng.integers(2**31)) for rng in rngs])
 
-    def evaluation_batch(self, items: Sequence[tuple[S, bool]]) -> Batch:
+    def evaluation_batch(self, items: Sequence[tuple[S, bool]]) -> list[Batch]:
+        """One batch for each shape of input."""
         inputs = [self.pipeline.prepare(self.frame(sample))[1] for sample, _ in items]
-        seeds = [int.from_bytes(sample.fingerprint[:4]) for sample, _ in items]
-        return Batch(stack(inputs), [sample if counts else None for sample, counts in items], seeds)
+        return [
+            Batch(
+                stack([inputs[i] for i in own]),
+                [items[i][0] if items[i][1] else None for i in own],
+                [int.from_bytes(items[i][0].fingerprint[:4]) for i in own],
+            )
+            for own in by_shape(inputs)
+        ]
 
 
 class TaskDataModule(LightningDataModule, Generic[S]):
@@ -154,7 +161,7 @@ class TaskDataModule(LightningDataModule, Generic[S]):
         items = [(self.val[position % len(self.val)], position < len(self.val)) for position in positions]
         return self._batches(_Items(items.__getitem__), range(len(items)), self.loader.evaluation_batch)
 
-    def _batches(self, items: _Items, sampler: Any, build: Callable[[Any], Batch]) -> DataLoader[Any]:
+    def _batches(self, items: _Items, sampler: Any, build: Callable[[Any], Any]) -> DataLoader[Any]:
         size = max(self.batch_size // self._place()[1], 1)
         return DataLoader(
             items,

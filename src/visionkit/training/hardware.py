@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-# Below this, CPU training is bound by memory and overhead, and the casts of bfloat16 cost more than it gains.
-LARGE_NETWORK = 20_000_000
+from visionkit.runtime.machine import gains_from_bf16
 
 
 def uses_cuda(accelerator: str) -> bool:
@@ -25,8 +24,7 @@ def best_precision(network: nn.Module, accelerator: str) -> str:
     """Mixed precision where the hardware gains from it."""
     if uses_cuda(accelerator):
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    large = sum(parameter.numel() for parameter in network.parameters()) > LARGE_NETWORK
-    return "bf16-mixed" if large and torch.cpu._is_avx512_bf16_supported() else "32-true"
+    return "bf16-mixed" if gains_from_bf16(network) else "32-true"
 
 
 def best_workers(accelerator: str, devices: int) -> int:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, cast
 
 import torch
@@ -12,6 +13,7 @@ from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from visionkit.runtime.engines import Engine
 from visionkit.runtime.network import Network
 from visionkit.runtime.pipeline import Pipeline, to_inputs
 from visionkit.runtime.scorer import Scorer, Scores
@@ -20,7 +22,8 @@ from visionkit.training.optim import Recipe, WeightAverage, recalibrate
 
 
 class TaskModule(LightningModule, ABC):
-    """Trains `network` by `recipe`, or without one only evaluates it. `scores` holds the last evaluation.
+    """Trains `network` by `recipe`, or without one only evaluates it or an engine. `scores` holds the last evaluation,
+    and in training `pipeline` holds the settings that suit it best.
 
     `criterion` returns the named terms of the loss per image. `degrade` changes a batch of images on the device, given
     a seed for each: in training if there is a recipe, and otherwise in evaluation.
@@ -33,7 +36,7 @@ class TaskModule(LightningModule, ABC):
 
     def __init__(
         self,
-        network: Network,
+        network: Network | Engine,
         pipeline: Pipeline[Any],
         recipe: Recipe | None = None,
         criterion: Callable[..., dict[str, Tensor]] | None = None,
@@ -42,6 +45,8 @@ class TaskModule(LightningModule, ABC):
         super().__init__()
         self.network = network.to(memory_format=torch.channels_last)
         self.pipeline, self.recipe, self.criterion, self.degrade = pipeline, recipe, criterion, degrade
+        if recipe:
+            recipe.freeze(network)
         self.average = WeightAverage(network, recipe.ema, recipe.ema_ramp) if recipe and recipe.ema else None
         self.scores: Scores | None = None
         self._recent: deque[list[Tensor]] = deque(maxlen=recipe.recalibrate if recipe else 0)
@@ -55,11 +60,17 @@ class TaskModule(LightningModule, ABC):
         """The network that is validated and saved."""
         return cast(Network, self.average.network if self.average else self.network)
 
+    def compile_network(self) -> None:
+        self.network.compile()
+        self._momenta = {}  # each new momentum would compile the network again
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
         assert self.recipe
         return self.recipe.optimizer(self.network)
 
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        if isinstance(batch, list):
+            return [self.transfer_batch_to_device(part, device, dataloader_idx) for part in batch]
         inputs, training = to_inputs(batch.inputs, device), self.trainer.training
         if self.degrade and (training or not self.recipe):
             inputs[0] = self.degrade(inputs[0], batch.seeds)
@@ -96,12 +107,14 @@ class TaskModule(LightningModule, ABC):
             recalibrate(self.evaluated, self._recent)
         self._scorer = self.new_scorer()
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+    def validation_step(self, batches: list[Batch], batch_idx: int) -> None:
         with torch.autocast(self.device.type, enabled=False) if self.scores_in_float32 else nullcontext():
-            outputs = self.evaluated.infer(*batch.inputs)
-            for sample, output in zip(batch.targets, outputs, strict=True):
-                if sample:
-                    self._scorer.add(sample, self.pipeline.finish(output, sample.header.size_wh))
+            for batch in batches:
+                for sample, output in zip(batch.targets, self.evaluated.infer(*batch.inputs), strict=True):
+                    if sample:
+                        self._scorer.add(sample, self.pipeline.finish(output, sample.header.size_wh))
 
     def on_validation_epoch_end(self) -> None:
+        if self.recipe:
+            self.pipeline = replace(self.pipeline, **self._scorer.tune())
         self.scores = self._scorer.finish()

@@ -46,6 +46,8 @@ class Recipe:
         algorithm: A torch optimizer with all but its parameters filled in.
         schedule: The share of the rate, from the share of the run and the number of epochs that have passed.
         backbone_rate: The share of the rate for pretrained weights.
+        frozen: So many of a pretrained backbone's first stages are not trained. They are the slowest, and the most
+            general.
         decay_all: Whether weight decay also acts on biases, norms and learned vectors.
         ema: The final decay of the weight average that is validated and saved, or 0 for none.
         ema_ramp: The decay after n steps is ema · (1 − e^(−n/ema_ramp)).
@@ -56,23 +58,30 @@ class Recipe:
     algorithm: Callable[..., torch.optim.Optimizer]
     schedule: Callable[[float, float], float] = Cosine()
     backbone_rate: float = 1.0
+    frozen: int = 0
     decay_all: bool = False
     ema: float = 0.0
     ema_ramp: float = 2000
     recalibrate: int = 0
 
+    def freeze(self, network: nn.Module) -> None:
+        for module in network.modules():
+            if isinstance(module, Backbone) and module.pretrained:
+                module.freeze(self.frozen)
+
     def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
-        """Each group's "peak_lr" is the rate that the schedule takes a share of."""
+        """Each group's "peak_lr" is the rate that the schedule takes a share of. "fresh" weights began at random."""
         backbones = [module for module in network.modules() if isinstance(module, Backbone)]
         pretrained = {parameter for backbone in backbones for parameter in backbone.pretrained_parameters()}
         groups: dict[tuple[bool, bool], dict[str, Any]] = {}
         for name, parameter in network.named_parameters():
             decays = self.decay_all or (parameter.ndim > 1 and name.endswith("weight"))
             group = groups.setdefault((parameter in pretrained, decays), {} if decays else {"weight_decay": 0.0})
-            group.setdefault("params", []).append(parameter)
+            group.setdefault("params", []).extend([parameter] * parameter.requires_grad)
         optimizer = self.algorithm(list(groups.values()))
-        for (slow, _), group in zip(groups, optimizer.param_groups, strict=True):
+        for (slow, decays), group in zip(groups, optimizer.param_groups, strict=True):
             group["peak_lr"] = group["lr"] * (self.backbone_rate if slow else 1)
+            group["fresh"] = decays and not slow
         return optimizer
 
 

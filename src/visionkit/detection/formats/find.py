@@ -7,11 +7,12 @@ from typing import Any
 
 from visionkit.data.lists import find_lists
 from visionkit.data.matching import Matcher
-from visionkit.data.names import fold, parts, place
+from visionkit.data.names import parts, place
 from visionkit.data.problems import Problems
 from visionkit.detection.formats import coco, cvat, labelme, voc, yolo
 from visionkit.detection.formats.labels import Labels
 from visionkit.errors import FileError
+from visionkit.media.files import fold
 from visionkit.media.text import read_json, read_xml
 
 PARSERS = {".json": read_json, ".xml": read_xml}

@@ -6,10 +6,10 @@ from typing import Any
 
 from visionkit.data.index import Index, S
 from visionkit.data.lists import LIST_NAMES, apply_lists
-from visionkit.data.names import fold
 from visionkit.data.problems import Problems
 from visionkit.detection.formats.labels import Box, Corners, ImageLabels, Labels, blame, class_name, enclose, number
 from visionkit.errors import FileError
+from visionkit.media.files import fold
 from visionkit.media.text import read_lines, read_yaml
 
 NAME_LISTS = ("classes.txt", "_classes.txt", "_darknet.labels", "labels.txt", "names.txt")

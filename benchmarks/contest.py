@@ -1,0 +1,72 @@
+"""Timing in turns. Each entrant is a warm process of its own, so none gains from another's memory or settings."""
+
+import importlib
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import NamedTuple
+
+
+class Entrant(NamedTuple):
+    """`prepare(*arguments)` returns the work to time. It must stand at the top of a module in this folder."""
+
+    prepare: Callable[..., Callable[[], object]]
+    arguments: tuple[object, ...] = ()
+    python: str = sys.executable
+
+
+def contest(
+    title: str, entrants: dict[str, Entrant], rounds: int = 3, items: int = 1, warm: bool = True
+) -> dict[str, float]:
+    """Print each entrant's median time per item, how many times faster than the first it is, and its peak memory."""
+    results: dict[str, list[list[float]]] = {name: [] for name in entrants}
+    with ExitStack() as stack:
+        processes = {}
+        for name, (prepare, arguments, python) in entrants.items():
+            command = [python, __file__, prepare.__module__, prepare.__name__, json.dumps(arguments, default=str)]
+            processes[name] = stack.enter_context(
+                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            )
+            processes[name].stdout.readline()  # it is ready
+            if warm:
+                _turn(processes[name])
+        for _ in range(rounds):
+            for name, process in processes.items():
+                results[name].append(_turn(process))
+    seconds = {name: statistics.median(turn[0] for turn in turns) / items for name, turns in results.items()}
+    print(title)
+    for name, own in seconds.items():
+        ratio = next(iter(seconds.values())) / own
+        print(f"  {name:<36} {1000 * own:>10.2f} ms {ratio:>7.2f}× {results[name][-1][1]:>7.0f} MB", flush=True)
+    return seconds
+
+
+def _turn(process: subprocess.Popen[bytes]) -> list[float]:
+    process.stdin.write(b"\n")
+    process.stdin.flush()
+    if not (answer := process.stdout.readline()):
+        raise SystemExit(f"{process.args} failed.")
+    return json.loads(answer)
+
+
+def _serve(module: str, function: str, arguments: str) -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # whatever the work prints
+    work = getattr(importlib.import_module(module), function)(*json.loads(arguments))
+    print(file=answers, flush=True)
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        work()
+        seconds = time.perf_counter() - start
+        peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        print(json.dumps([seconds, peak / 1000]), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])

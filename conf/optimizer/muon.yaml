@@ -1,0 +1,4 @@
+defaults:
+  - adamw
+
+_target_: visionkit.training.muon.Muon

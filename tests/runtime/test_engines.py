@@ -1,0 +1,136 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import SMALL_LFSS, picture, root_of
+
+import visionkit
+from visionkit.commands import export
+from visionkit.detection import DetectionPipeline, YOLOv7
+from visionkit.runtime.engines import OnnxEngine, TorchEngine
+from visionkit.runtime.export import write_onnx
+from visionkit.runtime.model_file import ModelCard
+from visionkit.saliency import LFSS, SaliencyPipeline
+
+METRICS = {"sacs": "map50", "lfss": "s_measure"}
+
+
+@pytest.mark.parametrize("backbone", ["pvt_v2_b0", "convnext_atto", "resnet18", "mobilenetv4_conv_small"])
+@pytest.mark.parametrize("task", METRICS)
+def test_each_family_of_backbones_trains_and_folds_in_both_tasks(task, backbone):
+    torch.manual_seed(0)
+    if task == "sacs":
+        network = YOLOv7(2, width=0.05, depth=1, levels=3, backbone=backbone, pretrained=False)
+    else:
+        network = LFSS(**SMALL_LFSS | {"backbone": backbone, "position_tables": "pvt" in backbone})
+    images = torch.rand(2, 3, 70, 100)
+    sum(x.mean() for x in network(images) if torch.is_tensor(x)).backward()
+    assert all(parameter.grad is not None for parameter in network.parameters())
+    expected = network.eval().infer(images)
+    torch.testing.assert_close(TorchEngine(network, "float32").infer(images), expected, atol=1e-3, rtol=1e-3)
+    assert not hasattr(network, network.training_only[0])
+
+
+@pytest.mark.parametrize("task", METRICS)
+def test_the_papers_architectures_export_for_other_sizes(task, tmp_path):
+    torch.manual_seed(0)
+    if task == "sacs":
+        network, pipeline = (
+            YOLOv7(1, 0.05, 1, exit_activation="mish", upsampling="bicubic"),
+            DetectionPipeline(64, [], []),
+        )
+    else:
+        network, pipeline = LFSS(**SMALL_LFSS), SaliencyPipeline(64)
+    engine = TorchEngine(network, "float32")
+    write_onnx(tmp_path / "m.onnx", engine.network, pipeline.example(), ModelCard("", "", {}, {}, {}))
+    assert export._difference(engine, OnnxEngine(tmp_path / "m.onnx"), pipeline) < 1e-4
+
+
+@pytest.mark.parametrize("form", ["onnx", "openvino"])
+@pytest.mark.parametrize("task", METRICS)
+def test_an_export_carries_its_settings_and_scores_like_the_torch_model(task, form, request, cli):
+    run = request.getfixturevalue(f"{task}_run")
+    assert cli("export", f"weights={run.dir}", f"format={form}", "output=out").code == 0
+    path = Path("out", "model.onnx" if form == "onnx" else "model.xml")
+    assert visionkit.load(path).pipeline == visionkit.load(run.dir).pipeline
+    scores = visionkit.evaluate(f"weights={path}", f"dataset.root={root_of(run)}").metrics
+    assert scores == pytest.approx(run.metrics, abs=2e-3)
+
+
+@pytest.mark.parametrize(("task", "form"), [("sacs", "onnx"), ("sacs", "openvino"), ("lfss", "openvino")])
+def test_int8_reports_the_score_that_its_file_gets(task, form, request, cli):
+    run, metric = request.getfixturevalue(f"{task}_run"), METRICS[task]
+    words = f"weights={run.dir}", f"format={form}", "precision=int8"
+    assert "needs dataset.root" in cli("export", *words).err
+    exported = visionkit.export(*words, f"dataset.root={root_of(run)}", "calibration_images=16")
+    row = next(row for row in exported.summary["scores"] if row["metric"] == metric)
+    scores = visionkit.evaluate(f"weights={exported.dir}", f"dataset.root={root_of(run)}", "precision=auto").metrics
+    assert (row["float32"], row["int8"]) == pytest.approx((run.metrics[metric], scores[metric]), abs=1e-4)
+    assert row["change"] > -0.1
+    assert (b"QuantizeLinear" if form == "onnx" else b"FakeQuantize") in (
+        exported.dir / exported.summary["file"]
+    ).read_bytes()
+
+
+def test_a_wrong_export_is_not_kept(sacs_run, cli, monkeypatch):
+    monkeypatch.setattr(OnnxEngine, "infer", lambda self, x, infer=OnnxEngine.infer: infer(self, x) + 0.01)
+    assert "differs from the torch model" in cli("export", f"weights={sacs_run.dir}", "format=onnx", "output=out").err
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "pixels"),
+    [
+        ({"engine": "onnxruntime"}, 0.01),
+        ({"engine": "openvino", "precision": "fp32"}, 0.01),
+        ({"precision": "bf16"}, 2),
+    ],
+    ids=str,
+)
+def test_engines_and_precisions_find_the_same_boxes(sacs_run, settings, pixels):
+    frame = max(
+        (root_of(sacs_run) / "images/val").iterdir(), key=lambda x: visionkit.load(sacs_run.dir).predict(x).count
+    )
+    plain, other = (visionkit.load(sacs_run.dir, **own).predict(frame) for own in ({}, settings))
+    assert plain.count and np.abs(other.boxes - plain.boxes[0]).max(1).min() < pixels
+
+
+def test_the_compiled_engine_runs_one_graph(sacs_run, monkeypatch):
+    graphs, compile_ = [], torch.compile
+    # The C++ compiler would take minutes.
+    monkeypatch.setattr(torch, "compile", lambda f, options: compile_(f, backend=lambda g, _: graphs.append(g) or g))
+    plain, compiled = (visionkit.load(sacs_run.dir, engine=name).predict(picture(0)) for name in ("torch", "compile"))
+    np.testing.assert_allclose(compiled.candidates.boxes, plain.candidates.boxes, atol=1e-3)
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "missing"), [(("export", "format=onnx"), "onnxruntime"), (("predict", "source=a.mp4"), "av")]
+)
+def test_a_missing_extra_is_named(words, missing, sacs_run, cli, monkeypatch):
+    Path("a.mp4").touch()
+    monkeypatch.setitem(sys.modules, missing, None)
+    assert f"pip install {missing}" in cli(*words, f"weights={sacs_run.dir}").err
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("name", ["a.onnx", "a.xml"])
+def test_damaged_exports_are_refused(name, tmp_path):
+    (tmp_path / name).write_text("<net>no model")
+    with pytest.raises(visionkit.VisionkitError, match=name):
+        visionkit.load(tmp_path / name)
+
+
+def test_no_telemetry_package_is_loaded():
+    program = """
+import json, os, sys
+from visionkit.runtime.libraries import import_onnxruntime, import_openvino
+import_openvino("nncf"), import_openvino(), import_onnxruntime()
+print(json.dumps([os.environ["ORT_DISABLE_TELEMETRY"], [n for n, m in sys.modules.items() if m and "vino_tele" in n]]))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout.splitlines()[-1]) == ["1", []]
