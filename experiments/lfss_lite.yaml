@@ -2,7 +2,10 @@
 defaults:
   - override /model: lfss_lite
   - override /augmentation: crop_flip
+  - override /optimizer: muon
 
-size: 192
+batch_size: 4
+optimizer: {lr: 0.008, backbone_rate: 0.02, frozen: 2}
+augmentation: {crop: 0.2, hsv: [0.015, 0.3, 0.2]}
 trainer:
   max_epochs: 60

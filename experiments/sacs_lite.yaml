@@ -2,7 +2,8 @@
 defaults:
   - override /model: yolov7_lite
   - override /augmentation: yolov7_light
+  - override /optimizer: muon
 
-size: 192
+optimizer: {lr: 0.006, backbone_rate: 0.1, frozen: 1}
 trainer:
   max_epochs: 40

@@ -75,9 +75,8 @@ def fit(config: Config, started: float, run: Run | None = None) -> Run:
             write_json(run.dir / "split.json", split)
         parameters = sum(parameter.numel() for parameter in network.parameters()) / 1e6
         device = f"{process_count(config['trainer'])} × {trainer.strategy.root_device.type}"
-        say(
-            f"{type(network).__name__}, {parameters:.1f} M parameters, {module.pipeline.size} px, on {device} in {trainer.precision} → {run.dir}"
-        )
+        model = f"{type(network).__name__}, {parameters:.1f} M parameters, {module.pipeline.size} px"
+        say(f"{model}, on {device} in {trainer.precision} → {run.dir}")
         trainer.fit(module, datamodule=data, ckpt_path=run.checkpoint if resuming else None)
 
         trainer.strategy.barrier()

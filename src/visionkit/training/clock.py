@@ -10,6 +10,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from visionkit.training.data import Batch
 
+VALIDATION_SHARE = 0.05  # of a run by minutes, which leaves the end of some epochs without a validation
 GRACE = 10  # seconds of the closing work that may fall after the time is up
 
 
@@ -55,6 +56,7 @@ class Clock(Callback):
         limits = (trainer.estimated_stepping_batches, self.steps or 0)
         self._steps = min((limit for limit in limits if limit > 0), default=math.inf)
         self._begun, self._images, self._paused_at = self.seconds, 0, None
+        self._resumed_at, self._every_epoch = self.seconds, trainer.check_val_every_n_epoch == 1
         self._advance(trainer, pausing=False)
         trainer.should_stop = self.progress >= 1 and trainer.global_step > 0  # resumed after its last step
 
@@ -63,7 +65,7 @@ class Clock(Callback):
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int) -> None:
         if self._paused_at is not None:
-            self._pause, self._paused_at = self.seconds - self._paused_at, None
+            self._pause, self._paused_at, self._resumed_at = self.seconds - self._paused_at, None, self.seconds
         torch.manual_seed(hash((self.seed, trainer.current_epoch, batch_idx, trainer.global_rank)))  # for drop path
         epochs = trainer.current_epoch + (batch_idx + 1) / trainer.num_training_batches
         for group in trainer.optimizers[0].param_groups:
@@ -74,6 +76,9 @@ class Clock(Callback):
     ) -> None:
         self._images += len(batch.seeds) * trainer.world_size
         self._advance(trainer, pausing=trainer.is_last_batch)
+        if self.minutes and self._every_epoch and trainer.is_last_batch:
+            due = (self._pause or 0) <= VALIDATION_SHARE * (self.seconds - self._resumed_at)
+            trainer.check_val_every_n_epoch = 1 if trainer.strategy.broadcast(due) else trainer.current_epoch + 2
         if self.progress >= 1:
             trainer.should_stop, trainer.check_val_every_n_epoch = True, 1  # the last weights are always validated
 
