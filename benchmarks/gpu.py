@@ -7,7 +7,9 @@ It downloads nothing. Each check is a process of its own, and whatever has not e
 --rehearse runs the same code on a CPU with small networks, which shows only that the script works.
 """
 
+import copy
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,6 +17,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import FileLock
@@ -46,11 +49,16 @@ def seconds_each(work: Callable[[], object]) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def in_turn(lock: str, work: Callable[[], object]) -> float:
-    """Checks compile side by side, but only one is timed at a time."""
-    work()
-    with FileLock(lock):
-        return seconds_each(work)
+def in_turn(scratch: str, *works: Callable[[], object]) -> list[float]:
+    """The four timed checks compile side by side. When all have, they are timed one at a time."""
+    for work in works:
+        work()
+    Path(scratch, f"ready_{os.getpid()}").touch()
+    give_up = Path(scratch, "started").stat().st_mtime + SECONDS - 90
+    while not REHEARSE and len([*Path(scratch).glob("ready_*")]) < 4 and time.time() < give_up:
+        time.sleep(1)
+    with FileLock(f"{scratch}/timing"):
+        return [seconds_each(work) for work in works]
 
 
 def learns(task: str, scratch: str) -> dict[str, object]:
@@ -74,40 +82,41 @@ def learns(task: str, scratch: str) -> dict[str, object]:
     }
 
 
-def inference(name: str, scratch: str) -> dict[str, object]:
+def both_ways(name: str, training: bool) -> tuple[Any, ...]:
+    """The config and targets, then the network and its inputs twice: as constructed, and channels-last."""
     config, network, _ = build(*FULL[name], *SMALL[name] * REHEARSE)
-    inputs, lock = example_batch(config["task"], 1, config["size"], DEVICE)[0], f"{scratch}/timing"
-    network.eval().to(DEVICE)
-    eager = in_turn(lock, torch.no_grad()(torch.autocast(DEVICE, HALF)(lambda: network(*inputs))))
+    batch = 1 if not training else 2 if REHEARSE else min(config["batch_size"], 8)
+    inputs, targets = example_batch(config["task"], batch, config["size"], DEVICE)
+    network.train(training).to(DEVICE)
+    layout = {"memory_format": torch.channels_last}
+    return config, targets, network, inputs, copy.deepcopy(network).to(**layout), [x.to(**layout) for x in inputs]
+
+
+def inference(name: str, scratch: str) -> dict[str, object]:
+    _, _, plain, inputs, network, own_inputs = both_ways(name, training=False)
     engine = TorchEngine(network, "auto", DEVICE, compiled=not REHEARSE)
-    inputs = [x.contiguous(memory_format=torch.channels_last) for x in inputs]
-    ours = in_turn(lock, lambda: engine.infer(*inputs))
+    half = torch.no_grad()(torch.autocast(DEVICE, HALF)(lambda: plain(*inputs)))
+    eager, ours = in_turn(scratch, half, lambda: engine.infer(*own_inputs))
     return {"passed": eager / ours >= 2 and (name != "LFSS" or 1 / ours >= 200), "fps": 1 / ours, "ratio": eager / ours}
 
 
 def training(name: str, scratch: str) -> dict[str, object]:
-    config, network, _ = build(*FULL[name], *SMALL[name] * REHEARSE)
-    inputs, targets = example_batch(config["task"], 2 if REHEARSE else config["batch_size"], config["size"], DEVICE)
+    config, targets, plain, inputs, network, own_inputs = both_ways(name, training=True)
     criterion = instantiate(config["loss"])
+    on_waiting = (lambda _: None) if REHEARSE else torch.cuda.set_sync_debug_mode
 
-    def step() -> None:
+    def step(network: torch.nn.Module, inputs: list[torch.Tensor]) -> None:
         network.zero_grad()
         with torch.autocast(DEVICE, HALF):
             output = network(*inputs)
-            if not REHEARSE:
-                torch.cuda.set_sync_debug_mode("error")  # the loss may not make the host wait
+            on_waiting("error")  # the loss may not make the host wait
             loss = sum(criterion(output, targets).values())
-            if not REHEARSE:
-                torch.cuda.set_sync_debug_mode("default")
+            on_waiting("default")
         loss.backward()
 
-    network.to(DEVICE)
-    eager = in_turn(f"{scratch}/timing", step)
-    network.to(memory_format=torch.channels_last)
-    inputs = [x.contiguous(memory_format=torch.channels_last) for x in inputs]
     if not REHEARSE:
         network.compile()  # what compile=true does
-    ours = in_turn(f"{scratch}/timing", step)
+    eager, ours = in_turn(scratch, lambda: step(plain, inputs), lambda: step(network, own_inputs))
     return {"passed": eager / ours >= 2, "milliseconds": 1000 * ours, "ratio": eager / ours}
 
 
@@ -115,6 +124,7 @@ def main() -> int:
     if not REHEARSE and not torch.cuda.is_available():
         sys.exit("There is no CUDA GPU here.")
     deadline, scratch = time.monotonic() + SECONDS - 10, tempfile.mkdtemp()
+    Path(scratch, "started").touch()
 
     def check(words: tuple[str, str]) -> bool:
         command = [sys.executable, __file__, *words, scratch, *["--rehearse"] * REHEARSE]

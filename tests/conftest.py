@@ -94,7 +94,7 @@ def sacs_run(tmp_path_factory):
     settings = (
         "size=96",
         "model.width=0.1",
-        "trainer.max_epochs=36",
+        "trainer.max_epochs=24",
         "trainer.check_val_every_n_epoch=10",
         "optimizer.lr=0.01",
     )
@@ -103,5 +103,7 @@ def sacs_run(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def lfss_run(tmp_path_factory):
-    settings = "trainer.max_epochs=20", "trainer.check_val_every_n_epoch=10", "optimizer.lr=0.01"
+    """Depth keeps its polarity, which a tiny network from a random start needs to learn in so few steps."""
+    settings = "model.width=16", "trainer.max_epochs=8", "trainer.check_val_every_n_epoch=4"
+    settings += "augmentation.invert_depth=0", "augmentation.drop_depth=0"
     return trained_once(tmp_path_factory, "lfss", scenes.generate, *TINY_LFSS, *settings)

@@ -2,18 +2,23 @@
 
 import csv
 import json
+import sys
+import types
 from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
 
 import cv2
 import numpy as np
+import pytest
+import torch
 from PIL import Image
+from torch import nn
 
 from visionkit.detection import read_dataset
 
 TINY = ("pretrained=false", "size=64", "trainer.accelerator=cpu")
 TINY_SACS = ("experiments=sacs_lite", *TINY, "model.backbone=null", "model.width=0.05", "model.depth=1")
-TINY_LFSS = ("experiments=lfss_lite", *TINY)
+TINY_LFSS = ("experiments=lfss_lite", *TINY, "model.backbone=test_convnext", "model.width=8", "model.capsule_types=2")
 SMALL_LFSS = {
     "backbone": "pvt_v2_b0",
     "pretrained": False,
@@ -139,3 +144,35 @@ def read_csv(path):
 
 def messages(problems):
     return "\n".join(map(str, problems))
+
+
+BLOOD_CELLS = ["Platelets", "RBC", "WBC"]
+
+
+def pickle_official(path, state, ema=False, **layers):
+    """A whole module, pickled under the official class names, from a state dict with the official keys."""
+    modules = {name: types.ModuleType(name) for name in ("models", "models.yolo", "models.common")}
+    for module, name in (("models.yolo", "Model"), ("models.common", "Conv")):
+        setattr(modules[module], name, type(name, (nn.Module,), {"__module__": module}))
+    model = modules["models.yolo"].Model()
+    model.names = BLOOD_CELLS
+    for key, value in (state | layers).items():
+        *parents, last = key.split(".")
+        owner = model
+        for name in parents:
+            if not hasattr(owner, name):
+                owner.add_module(name, modules["models.common"].Conv())
+            owner = getattr(owner, name)
+        if isinstance(value, nn.Module):
+            owner.add_module(last, value)
+        elif last in ("weight", "bias", "implicit"):
+            owner.register_parameter(last, nn.Parameter(value))
+        else:
+            owner.register_buffer(last, value)
+    optimizer = torch.optim.SGD(model.parameters()).state_dict()
+    content = {"model": nn.Identity() if ema else model, "ema": model if ema else None, "optimizer": optimizer}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, module in modules.items():
+            patch.setitem(sys.modules, name, module)
+        torch.save(content | {"best_fitness": np.array([0.5]), "lr": np.float64(0.01)}, path)
+    return path

@@ -20,3 +20,4 @@ loss:
   classes: 0.3
   auxiliary: 0.25
   extent: 0.0
+  per_level: true

@@ -25,7 +25,7 @@ def test_dynamic_convolution_convolves_each_sample_with_its_mixed_kernel():
     conv, x = blocks.DynamicConv2d(4, 5, stride=2), torch.randn(3, 4, 7, 6)
     nn.init.normal_(conv.bias)
     for sample, output, shares in zip(x, conv(x), conv.router(x.mean((2, 3))).softmax(1), strict=True):
-        kernel = torch.einsum("k,koihw->oihw", shares, conv.weight)
+        kernel = torch.einsum("k,koihw->oihw", shares, conv.weight.unflatten(0, (4, 5)))
         torch.testing.assert_close(output, F.conv2d(sample, kernel, shares @ conv.bias, 2, 1))
 
 

@@ -48,7 +48,7 @@ BLOCKS = {
 def case(request):
     torch.manual_seed(0)
     arguments, inputs = BLOCKS[request.param]
-    block = getattr(blocks, request.param)(*arguments)
+    block = getattr(blocks, request.param)(*arguments).to(memory_format=torch.channels_last)
     block(*inputs(4, 9, 9))  # so that batch norm has statistics
     return block.eval(), inputs
 

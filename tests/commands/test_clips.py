@@ -98,11 +98,12 @@ def test_dicom_gives_millimetres_and_no_field_or_banner_reaches_an_output(sacs_r
     assert not read_image("out/labelled/images/IM0001/000001.png")[:8].any()
 
 
-@pytest.mark.parametrize("kind", ["12 bits", "inverted", "rgb"])
+@pytest.mark.parametrize("kind", ["12 bits", "12 of 16 bits", "inverted", "rgb"])
 def test_dicom_stills_are_read_as_the_plain_picture(kind, tmp_path):
     grey = picture(0)[..., 0]
     pixels, photometric, bits = {
         "12 bits": (np.rint(grey * (4095 / 255)).astype(np.uint16), "MONOCHROME2", 12),
+        "12 of 16 bits": (np.rint(grey * (4095 / 255)).astype(np.uint16), "MONOCHROME2", 16),
         "inverted": (255 - grey, "MONOCHROME1", 8),
         "rgb": (np.dstack([grey] * 3), "RGB", 8),
     }[kind]
@@ -121,6 +122,7 @@ def test_pydicoms_real_cine_and_stills(sacs_run, cli):
     outcome = cli("predict", f"weights={sacs_run.dir}", f"source={cine}", "output=out")
     assert len(read_csv("out/counts.csv")) == 30 and Path("out/pictures/examples_ybr_color.mp4").exists()
     assert "was shrunk or cropped" in outcome.out  # its region is 595 pixels wide, and its frames 320
+    assert "could not be hidden" in outcome.out
     with pytest.raises(visionkit.VisionkitError, match="stream"):
         model.predict(cine)
     for name, shape in (("rgb_color", (240, 320, 3)), ("palette", (350, 800, 3)), ("jpeg2k", (480, 640, 3))):
@@ -167,6 +169,7 @@ def test_predictions_written_as_labels_read_back_as_a_data_set(form, sacs_run, f
     index = read_dataset("out/labelled")
     assert not list(index.problems) and len(index.samples) == 4 and list(index.classes) == ["sac"]
     np.testing.assert_allclose(index.samples[0].boxes, frames[1].boxes, atol=0.02)
+    assert Path("out/labelled", "data.yaml" if form == "yolo" else "annotations.json").exists()
     assert "Model-labelled" in Path("out/labelled/README.md").read_text()
 
 

@@ -98,9 +98,8 @@ def test_the_benchmark_protocol_scores_each_set(rgbd, cli):
     shutil.copy(min((rgbd / "train/RGB").iterdir()), min(Path("sets/SIP/RGB").iterdir()))
     run = visionkit.train(*TINY_LFSS, ONE, "dataset=rgbd_benchmark", "dataset.root=sets")
     assert {name: scores["images"] for name, scores in run.metrics["sets"].items()} == {"SIP": 4, "SSD": 5}
-    assert (
-        visionkit.evaluate(f"weights={run.dir}", "dataset=rgbd_benchmark", "dataset.root=sets").metrics == run.metrics
-    )
+    again = visionkit.evaluate(f"weights={run.dir}", "dataset=rgbd_benchmark", "dataset.root=sets", "batch_size=4")
+    assert again.metrics == run.metrics
 
 
 def test_train_and_check_name_every_corrupt_image_before_the_first_step(scans, cli):

@@ -170,3 +170,13 @@ def test_the_search_finds_what_comparing_bit_by_bit_finds(alike, monkeypatch):
     assert Fingerprints(prints[:120]).nearest(prints[120:]) == expected and 10 < expected.count(None) < 70
     groups, components = Fingerprints(prints).join(np.arange(200)), connected_components(distances < 999)[1]
     assert np.array_equal(groups[:, None] == groups, components[:, None] == components)
+
+
+def test_a_folder_that_has_grown_keeps_a_trained_models_images_where_they_were(tmp_path):
+    index = read_dataset(write_set(tmp_path, {f"{n}.png": BOX for n in range(20)}))
+    make_splits(index)
+    grown = read_dataset(write_set(tmp_path, {f"{n}.png": BOX for n in range(30)}))
+    make_splits(grown, seed=5, seen=remember(index))
+    for split in ("train", "val"):
+        assert {sample.name for sample in index.split(split)} <= {sample.name for sample in grown.split(split)}
+    assert [len(own) for own in grown.splits.values()] == [18, 6, 6]

@@ -2,47 +2,15 @@
 
 import re
 import sys
-import types
 
-import numpy as np
 import pytest
 import torch
-from helpers import TINY, picture, write_set
+from helpers import BLOOD_CELLS, TINY, pickle_official, picture, write_set
 from safetensors.torch import load_file
 from torch import nn
 
 import visionkit
 from visionkit.runtime.model_file import read_model
-
-NAMES = ["Platelets", "RBC", "WBC"]
-
-
-def pickle_official(path, state, ema=False, **layers):
-    modules = {name: types.ModuleType(name) for name in ("models", "models.yolo", "models.common")}
-    for module, name in (("models.yolo", "Model"), ("models.common", "Conv")):
-        setattr(modules[module], name, type(name, (nn.Module,), {"__module__": module}))
-    model = modules["models.yolo"].Model()
-    model.names = NAMES
-    for key, value in (state | layers).items():
-        *parents, last = key.split(".")
-        owner = model
-        for name in parents:
-            if not hasattr(owner, name):
-                owner.add_module(name, modules["models.common"].Conv())
-            owner = getattr(owner, name)
-        if isinstance(value, nn.Module):
-            owner.add_module(last, value)
-        elif last in ("weight", "bias", "implicit"):
-            owner.register_parameter(last, nn.Parameter(value))
-        else:
-            owner.register_buffer(last, value)
-    optimizer = torch.optim.SGD(model.parameters()).state_dict()
-    content = {"model": nn.Identity() if ema else model, "ema": model if ema else None, "optimizer": optimizer}
-    with pytest.MonkeyPatch.context() as patch:
-        for name, module in modules.items():
-            patch.setitem(sys.modules, name, module)
-        torch.save(content | {"best_fitness": np.array([0.5]), "lr": np.float64(0.01)}, path)
-    return path
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +39,7 @@ def deployed(state):
 def test_both_kinds_of_file_give_the_official_codes_output(kind, state, training_file, reference, tmp_path):
     path = training_file if kind == "training" else pickle_official(tmp_path / "yolov7-e6e.pt", deployed(state))
     model, sample = visionkit.load(path, precision="float32"), load_file(reference / "yolov7" / "sample.safetensors")
-    assert model.pipeline.names == NAMES and "models" not in sys.modules
+    assert model.pipeline.names == BLOOD_CELLS and "models" not in sys.modules
     torch.testing.assert_close(model.engine.infer(sample["images"] / 255), sample["decoded"], atol=5e-3, rtol=0)
 
 

@@ -24,7 +24,7 @@ class DynamicConv2d(nn.Module):
         hidden = max(in_channels // 4, 8)
         self.router = nn.Sequential(nn.Linear(in_channels, hidden), nn.ReLU(), nn.Linear(hidden, kernels))
         bound = (in_channels * kernel_size**2) ** -0.5
-        shape = (kernels, out_channels, in_channels, kernel_size, kernel_size)
+        shape = (kernels * out_channels, in_channels, kernel_size, kernel_size)
         self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.zeros(kernels, out_channels))
 
@@ -32,7 +32,7 @@ class DynamicConv2d(nn.Module):
         # Convolution is linear in its kernel, so the outputs are mixed instead. That costs `kernels` times the
         # arithmetic, but needs no group count that depends on the batch size, which exports cannot express.
         shares = self.router(x.mean((2, 3))).softmax(1)
-        outputs = F.conv2d(x, self.weight.flatten(0, 1), self.bias.flatten(), self.stride, self.padding)
+        outputs = F.conv2d(x, self.weight, self.bias.flatten(), self.stride, self.padding)
         return (outputs.reshape(-1, *self.bias.shape, *outputs.shape[2:]) * shares[:, :, None, None, None]).sum(1)
 
 

@@ -8,7 +8,7 @@ from visionkit.commands.config import Config, require
 from visionkit.commands.tasks import TASKS, get_task
 from visionkit.data.index import Index
 from visionkit.data.names import SPLITS
-from visionkit.data.splits import Seen, make_splits, recall
+from visionkit.data.splits import Seen, make_splits
 from visionkit.media.files import existing, named_files
 from visionkit.reports.terminal import say, say_some
 
@@ -34,12 +34,10 @@ def read_index(config: Config) -> Index[Any]:
 
 
 def read_split_index(config: Config, seen: Seen | None = None) -> Index[Any]:
-    """The data in splits. A folder without any goes back to those that a trained model has `seen`, if it knows it."""
+    """The data with every sample in a split. What a trained model has `seen` stays where it was."""
     index, options = read_index(config), config["dataset"]
-    if seen and not any(sample.split for sample in index.samples):
-        recall(index, seen, options["group"])
-    elif index.samples:
-        make_splits(index, options["group"], options["shares"], options["seed"])
+    if index.samples:
+        make_splits(index, options["group"], options["shares"], options["seed"], seen)
     return index
 
 

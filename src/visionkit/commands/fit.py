@@ -39,8 +39,8 @@ LEAST_STEPS = 20  # of the optimizer in an epoch, below which gradients are accu
 def fit(config: Config, started: float, run: Run | None = None) -> Run:
     """Train, or go on from `run`'s checkpoint. Without a `run`, the folder is made once all is ready."""
     keep_freed_memory()
-    index = read_split_index(config)
     start = Model.open(config["init"]) if config["init"] else None
+    index = read_split_index(config, start.card.seen if start else None)
     seen = remember(index)
     seen["train"] += start.card.seen.get("train", ()) if start else ()
     left_out = recall(index, seen) if index.split("train") else 0
@@ -113,6 +113,8 @@ def build_modules(config: Config, index: Index[Any], start: Model | None = None)
     pipeline = replace(pipeline, **config["pipeline"])
     if start:
         index.notes.append(start_from(start, network, pipeline))
+    if config["gradient_checkpointing"] and config["compile"]:
+        raise VisionkitError("gradient_checkpointing and compile cannot be used together.")
     if config["gradient_checkpointing"]:
         checkpoint_gradients(network)
     if config["trainer"]["sync_batchnorm"] and process_count(config["trainer"]) > 1:

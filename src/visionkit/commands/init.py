@@ -27,7 +27,8 @@ def adopt_architecture(config: Config, typed: Collection[str], named: bool) -> N
             config["model"][key] = value
     if "size" not in typed and not (named and config["size"]):
         config["size"] = model.card.pipeline["size"]
-    config["pretrained"] = config["model"]["pretrained"] = False  # the file has the backbone's weights
+    if config["model"].get("backbone") == model.card.arguments.get("backbone"):
+        config["pretrained"] = config["model"]["pretrained"] = False  # the file has the backbone's weights
 
 
 def start_from(model: Model, network: Network, pipeline: Pipeline[Any]) -> str:
@@ -38,9 +39,10 @@ def start_from(model: Model, network: Network, pipeline: Pipeline[Any]) -> str:
     if share < 0.25:
         raise FileError(model.path, f"fits only {share:.0%} of this network. Leave its widths and backbone to the file")
     for module in network.modules():
-        if isinstance(module, Backbone):
-            module.pretrained = module.pretrained or module.name == network.arguments.get("backbone")
-    tensors = network.state_dict()
+        if isinstance(module, Backbone) and module.name == model.card.arguments.get("backbone"):
+            module.pretrained = True
+    tensors, theirs = network.state_dict(), model.tensors()
+    network.inherited = {name for name in sizes if name in theirs and tensors[name].equal(theirs[name].float())}
     parts = Counter(name.partition(".")[0] for name in fresh if name in tensors)
     news = [f"{count} tensors of {part}" for part, count in parts.items()] + [x for x in fresh if x not in tensors]
     changes = [

@@ -69,6 +69,8 @@ class Model:
     @classmethod
     def open(cls, given: str | Path, **settings: Any) -> "Model":
         """`settings` that are not None replace those of the file's pipeline."""
+        if not 0 < (settings.get("threshold") or 1) <= 1:
+            raise VisionkitError(f"threshold must be a score from 0 to 1, not {settings['threshold']}.")
         path = existing(given)
         if path.is_dir():
             names = [path / f"model{suffix}" for suffix in (".safetensors", *_EXPORTS)]

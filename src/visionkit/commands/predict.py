@@ -23,6 +23,8 @@ from visionkit.runtime.destination import Destination
 from visionkit.runtime.pipeline import Result
 from visionkit.runtime.predictor import UnreadableFiles, ahead, batched
 
+BANNER = "In some DICOM files the scanner's own text could not be hidden. Check the pictures for names before sharing."
+
 
 def predict(*overrides: str) -> Run:
     """Write predictions to files. To have them in memory instead, use `visionkit.load`."""
@@ -51,6 +53,8 @@ def predict(*overrides: str) -> Run:
             for result in predictor.run(frames, config["batch_size"], config["mm_per_pixel"]):
                 if result.clip and result.clip.doubt and not result.mm_per_pixel:
                     doubts[result.name] = f"{result.name} {result.clip.doubt}. For sizes, give mm_per_pixel=."
+                if result.clip and result.clip.banner and (destination.pictures or destination.labels):
+                    doubts[""] = BANNER
                 yield result
         except UnreadableFiles as error:  # the other images' files are finished first
             failures.append(error)
@@ -60,7 +64,7 @@ def predict(*overrides: str) -> Run:
     summary, sections = task.write_predictions(stream, destination, predictor.pipeline)
     sections[0].notes = [*sections[0].notes, *doubts.values(), *(x for e in failures for x in str(e).splitlines())]
     write_page(run.dir / "report.html", summary, sections)
-    say_some(doubts.values(), 5, "in the report")
+    say_some((doubts[name] for name in sorted(doubts)), 5, "in the report")
     say(f"{summary}. See {run.dir / 'report.html'}")
     if failures:
         raise failures[0]

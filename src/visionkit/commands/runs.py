@@ -102,8 +102,8 @@ def create_run(config: dict[str, Any]) -> Run:
 
 
 def save_config(run: Run, config: dict[str, Any]) -> None:
-    places = (config, config.get("dataset", {}), config.get("model", {}))
-    for node, key in itertools.product(places, ("root", "labels", "weights", "init", "pretrained")):
+    paths = [(config, "weights"), (config, "init"), (config, "pretrained"), (config.get("model", {}), "pretrained")]
+    for node, key in [*paths, *itertools.product([config.get("dataset", {})], ("root", "labels"))]:
         if isinstance(node.get(key), str):
             node[key] = str(Path(node[key]).absolute())
     write_text(run.dir / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))

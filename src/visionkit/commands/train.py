@@ -99,7 +99,10 @@ def _changed(run: Run, changes: dict[str, str]) -> Config:
     config = run.config
     if config["command"] != "train":
         raise VisionkitError(f"{run.dir} is the output of `{config['command']}`, not a training run.")
+    began_trained = bool(config["init"])
     override(config, changes)
+    if bool(config["init"]) != began_trained:
+        raise VisionkitError("When a run goes on, init= can only say where the file that it began from is now.")
     check_ranges(config)
     if changes.keys() & {"minutes", "trainer.max_epochs", "trainer.max_steps"}:
         settle_length(config, changes)

@@ -59,12 +59,12 @@ class Fingerprints:
             blocks = (
                 _near(rows, self._words[:, at : min(at + _COLUMNS, end)], start, at) for at in range(0, end, _COLUMNS)
             )
-            return np.hstack([np.empty((3, 0), int), *blocks])
+            return np.hstack([np.empty((3, 0), np.int32), *blocks])
 
         starts, threads = range(0, others._words.shape[1], _ROWS), min(os.cpu_count() or 1, 8)
         with ThreadPoolExecutor(threads) as pool:
-            for first in range(0, len(starts), 8 * threads):  # a few at a time, since all pairs may be near
-                yield from pool.map(search, starts[first : first + 8 * threads])
+            for first in range(0, len(starts), 2 * threads):  # a few at a time, since all pairs may be near
+                yield from pool.map(search, starts[first : first + 2 * threads])
 
 
 def _near(rows: np.ndarray, columns: np.ndarray, first_row: int, first_column: int) -> np.ndarray:
@@ -76,7 +76,7 @@ def _near(rows: np.ndarray, columns: np.ndarray, first_row: int, first_column: i
         close &= distances <= NEAR
     i, j = np.divmod(np.flatnonzero(close), close.shape[1])
     whole = sum(np.bitwise_count(row[i] ^ column[j]) for row, column in zip(rows, columns, strict=True))
-    return np.stack([i + first_row, j + first_column, whole])[:, whole <= NEAR]
+    return np.stack([i + first_row, j + first_column, whole], dtype=np.int32)[:, whole <= NEAR]
 
 
 def _merged(groups: np.ndarray, links: list[np.ndarray]) -> np.ndarray:

@@ -31,8 +31,13 @@ def settle_given(index: Index[S]) -> None:
         index.samples = [sample for sample in index.samples if sample.split]
 
 
-def make_splits(index: Index[S], group: str = "auto", shares: Sequence[float] = (6, 2, 2), seed: int = 0) -> None:
-    """Split an unsplit data set, or take validation images out of a given training split. Lists any leak."""
+def make_splits(
+    index: Index[S], group: str = "auto", shares: Sequence[float] = (6, 2, 2), seed: int = 0, seen: Seen | None = None
+) -> None:
+    """Split an unsplit data set, or take validation images out of a given training split. Lists any leak.
+
+    Groups that a trained model has `seen` in training or validation stay there, if the others can fill the rest.
+    """
     if len(shares) != 3 or min(shares) < 0 or min(shares[:2]) == 0:
         raise VisionkitError("dataset.shares needs three numbers for train, val and test, the first two above zero.")
     wanted = dict(zip(SPLITS, shares, strict=True))
@@ -56,25 +61,40 @@ def make_splits(index: Index[S], group: str = "auto", shares: Sequence[float] = 
             "animals or scenes, give a split, or pass dataset.group=none to split by frame",
         )
         return
-    _deal(groups, wanted, seed)
+    pinned: dict[str, str] = {}
+    for split in ("val", "train"):
+        known = Fingerprints([bytes.fromhex(text) for text in (seen or {}).get(split, ())])
+        pinned |= {sample.group: split for sample, found in _with_nearest(pool, known) if found}
+    if len(groups) - len(pinned) < len(wanted.keys() - pinned.values()):
+        index.notes.append("The model has seen nearly all of these images, so its val score on them is optimistic.")
+        pinned = {}
+    _deal(groups, wanted, seed, pinned)
     index.notes.append(
         f"They are split {':'.join(f'{share:g}' for share in wanted.values())} with dataset.seed={seed}."
     )
 
 
-def _deal(groups: Mapping[str, Sequence[Sample]], shares: Mapping[str, float], seed: int) -> None:
+def _deal(
+    groups: Mapping[str, Sequence[Sample]], shares: Mapping[str, float], seed: int, pinned: Mapping[str, str]
+) -> None:
     """In a seeded order, give each group to the split that lacks the most images. No split stays empty."""
     total = sum(map(len, groups.values()))
     lacking = {split: share / sum(shares.values()) * total for split, share in shares.items()}
     large = 0.1 * total  # large groups go first, while there is room for them
 
-    def order(name: str) -> tuple[int, bytes]:
+    def order(name: str) -> tuple[bool, int, bytes]:
         size = len(groups[name])
-        return -size * (size > large), hashlib.sha256(f"{seed}/{name}".encode(errors="replace")).digest()
+        return (
+            name not in pinned,
+            -size * (size > large),
+            hashlib.sha256(f"{seed}/{name}".encode(errors="replace")).digest(),
+        )
 
     empty = list(shares)
     for dealt, name in enumerate(sorted(groups, key=order)):
-        split = max(empty if len(groups) - dealt <= len(empty) else lacking, key=lacking.__getitem__)
+        split = pinned.get(name) or max(
+            empty if len(groups) - dealt <= len(empty) else lacking, key=lacking.__getitem__
+        )
         lacking[split] -= len(groups[name])
         empty = [other for other in empty if other != split]
         for sample in groups[name]:

@@ -9,6 +9,7 @@ from torchvision.ops import batched_nms, box_convert, box_iou, nms
 
 MIN_SCORE, SCORING_IOU = 0.001, 0.6
 THRESHOLD, COUNTING_IOU = 0.25, 0.45
+SAME_BOX = 0.9  # the IoU from which boxes of two classes are one object
 _MOST_CANDIDATES = 10  # times `max_boxes`: an untrained network proposes everything, and NMS is quadratic
 
 
@@ -50,7 +51,7 @@ def counted(found: Detections, threshold: float = THRESHOLD) -> np.ndarray:
         return kept
     boxes, scores, labels = (x.astype(np.float32) for x in found.take(kept))
     if labels.min() < labels.max():  # one box may be a candidate under several classes
-        distinct = nms(torch.from_numpy(boxes), torch.from_numpy(scores), 0.999).numpy()
+        distinct = nms(torch.from_numpy(boxes), torch.from_numpy(scores), SAME_BOX).numpy()
         kept, scores = kept[distinct], scores[distinct]
         boxes = (boxes + labels[:, None] * (np.ptp(boxes) + 1))[distinct]  # classes apart, so that none meets another
     return kept[nms(torch.from_numpy(boxes), torch.from_numpy(scores), COUNTING_IOU).numpy()]

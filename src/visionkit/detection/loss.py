@@ -20,7 +20,8 @@ class DetectionLoss:
     """The box, objectness and class terms, with their gains. The loss per image is their sum.
 
     The gains are those for 3 levels, 640² pixels and 80 classes, and are scaled from there. `extent` is our own
-    term, and is off in the papers' recipes: see `_extent_term`.
+    term, and is off in the papers' recipes: see `_extent_term`. Without `per_level`, all positives weigh the same. With
+    it, as in YOLOv7, each level does, so in a small batch a level's few positives can swamp the gradient.
     """
 
     box: float = 0.05
@@ -28,13 +29,14 @@ class DetectionLoss:
     classes: float = 0.3
     auxiliary: float = 0.25
     extent: float = 0.0
+    per_level: bool = True
 
     def __call__(self, output: YOLOv7Output, targets: Targets) -> dict[str, Tensor]:
         lead, auxiliary, grid = output
         with torch.autocast("cpu" if lead.is_meta else lead.device.type, enabled=False):
             box, objectness, classes = sum(
                 (
-                    weight * _head_terms(logits, grid, targets, assign(lead, grid, targets, coarse))
+                    weight * _head_terms(logits, grid, targets, assign(lead, grid, targets, coarse), self.per_level)
                     for logits, coarse, weight in ((lead, False, 1.0), (auxiliary, True, self.auxiliary))
                 ),
                 start=lead.new_zeros(3),
@@ -78,7 +80,7 @@ def complete_iou(a: Tensor, b: Tensor, eps: float = 1e-7) -> Tensor:
     return iou - distance / diagonal - shape * (shape / (1 - iou + shape + eps)).detach()
 
 
-def _head_terms(logits: Tensor, grid: Grid, targets: Targets, assignment: Assignment) -> Tensor:
+def _head_terms(logits: Tensor, grid: Grid, targets: Targets, assignment: Assignment, per_level: bool) -> Tensor:
     """One head's three terms before their gains. Masks stand in for indexing, so that no shape depends on data."""
     places, owners, positive = assignment
     chosen, priors = pick(logits, places), grid.priors()[places]
@@ -90,7 +92,8 @@ def _head_terms(logits: Tensor, grid: Grid, targets: Targets, assignment: Assign
 
     # Each positive's share of its level's mean.
     at_level = torch.stack([positive & (priors[..., 4] == stride) for stride in STRIDES[: len(grid.shapes)]])
-    shares = (at_level / at_level.sum((1, 2), keepdim=True).clamp(min=1)).sum(0)
+    counts = at_level.sum((1, 2), keepdim=True) if per_level else positive.sum() / len(at_level)
+    shares = (at_level / counts.clamp(min=1)).sum(0)
 
     quality = (1 - box_loss.detach()).clamp(min=0) * positive
     presence = torch.zeros_like(logits[..., 4]).scatter_reduce(1, places, quality, "amax")

@@ -81,11 +81,12 @@ def build(index: DetectionIndex | None, network: partial[Any], size: int | None)
 
 def start_from(network: Any, pipeline: Any, weights: dict[str, Any], old: Any) -> list[str]:
     """The heads keep their boxes and objectness, and the outputs of each class that has kept its name."""
-    if len(old.names) == 1:  # a lone class's output was never trained
-        kept, new = {}, pipeline.names * (len(pipeline.names) > 1)
+    if len(pipeline.names) == 1:  # a lone class's output serves the extent term alone
+        kept, new = {5: 5} if len(old.names) == 1 else {}, []
     else:
-        kept = {5 + label: 5 + old.names.index(name) for label, name in enumerate(pipeline.names) if name in old.names}
-        new = [name for name in pipeline.names if name not in old.names] * (len(pipeline.names) > 1)
+        known = old.names if len(old.names) > 1 else []
+        kept = {5 + label: 5 + known.index(name) for label, name in enumerate(pipeline.names) if name in known}
+        new = [name for name in pipeline.names if name not in known]
     rows = {row: row for row in range(5)} | kept
     weights = network.with_classes(weights, rows) | {"anchors": network.anchors}
     return network.start_from(weights) + [f"the class {name}" for name in new]

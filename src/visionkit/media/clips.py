@@ -1,6 +1,6 @@
 """Video and DICOM files, frame by frame. Of a DICOM file, only the tags that describe its pixels are looked at."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 from visionkit.errors import FileError, VisionkitError, import_extra
 from visionkit.media.files import VIDEO_SUFFIXES, replacing
 from visionkit.media.images import refuse_huge
-from visionkit.media.pixels import size_of, to_rgb
+from visionkit.media.pixels import size_of, to_rgb, used_bits
 
 _CONTAINERS = "mov,avi,matroska,asf,mpeg,mpegts"  # and no playlist, which could name other files or hosts
 _CENTIMETRES, _TISSUE_2D = 3, 1  # DICOM's codes for an ultrasound region's unit and kind
@@ -21,24 +21,15 @@ DEFAULT_RATE = 25
 class Clip(NamedTuple):
     """`length` is the number of frames, or 0 if the file does not say, and `rate` the frames a second.
 
-    `mm_per_pixel` is across and down. `scans` are the x1, y1, x2, y2 of the parts that a scanner says are its scan.
-    `doubt` says why a file's own scale is not used.
+    `mm_per_pixel` is across and down, and `doubt` says why a file's own scale is not used. `banner` is whether a
+    scanner's text may still be in the frames.
     """
 
     length: int
     rate: float
     mm_per_pixel: tuple[float, float] | None = None
-    scans: tuple[tuple[int, int, int, int], ...] = ()
     doubt: str = ""
-
-    def without_banner(self, pixels: np.ndarray) -> np.ndarray:
-        """A frame that is black outside the scan, where scanners write names."""
-        if not self.scans:
-            return pixels
-        blank = np.zeros_like(pixels)
-        for x1, y1, x2, y2 in self.scans:
-            blank[y1:y2, x1:x2] = pixels[y1:y2, x1:x2]
-        return blank
+    banner: bool = False
 
 
 def require_decoder(path: Path) -> None:
@@ -79,19 +70,23 @@ def _read_dicom(path: Path) -> Iterator[tuple[Clip, np.ndarray]]:
     refuse_huge(path, (tags.Columns, tags.Rows))
     if not pydicom.pixels.get_decoder(syntax := tags.file_meta.TransferSyntaxUID).is_available:
         raise FileError(path, f"is compressed as {syntax.name}, which needs another package: pip install python-gdcm")
-    clip = _describe(tags)
+    (clip, scans), bits = _describe(tags), tags.BitsStored if tags.BitsStored < 16 else 8
     for pixels in pydicom.pixels.iter_pixels(path):
-        bits = tags.BitsStored
         if tags.PhotometricInterpretation == "PALETTE COLOR":
             pixels = pydicom.pixels.apply_color_lut(pixels, tags)[..., :3]
-            bits = 8 if pixels.dtype == np.uint8 else 16
-        if pixels.dtype != np.uint8:  # the stated range, so that all frames are scaled alike
-            lowest = -(2 ** (bits - 1)) if pixels.dtype.kind == "i" else 0
-            pixels = np.rint((pixels.astype(np.float32) - lowest) * (255 / (2**bits - 1))).astype(np.uint8)
-        yield clip, to_rgb(255 - pixels if tags.PhotometricInterpretation == "MONOCHROME1" else pixels)
+        if pixels.dtype != np.uint8:  # 16 stored bits are often not all used. The scale never follows a dark frame
+            pixels = pixels.astype(np.int64) - min(int(pixels.min()), 0)
+            bits = max(bits, used_bits(pixels))
+            pixels = np.rint(pixels * (255 / (2**bits - 1))).astype(np.uint8)
+        pixels = to_rgb(255 - pixels if tags.PhotometricInterpretation == "MONOCHROME1" else pixels)
+        shown = np.zeros_like(pixels) if scans else pixels  # scanners write names outside the scan
+        for x1, y1, x2, y2 in scans:
+            shown[y1:y2, x1:x2] = pixels[y1:y2, x1:x2]
+        yield clip, shown
 
 
-def _describe(tags: Any) -> Clip:
+def _describe(tags: Any) -> tuple[Clip, Sequence[tuple[int, int, int, int]]]:
+    """The clip, and the x1, y1, x2, y2 of the parts of a frame that the scanner says are its scan."""
     regions = tags.get("SequenceOfUltrasoundRegions") or ()
     scales = {
         (10 * abs(region.PhysicalDeltaX), 10 * abs(region.PhysicalDeltaY))
@@ -107,20 +102,22 @@ def _describe(tags: Any) -> Clip:
         scales = {(float(tags.PixelSpacing[1]), float(tags.PixelSpacing[0]))}  # the spacing of the rows comes first
     milliseconds = float(tags.get("FrameTime") or 0)
     rate = 1000 / milliseconds if milliseconds > 0 else float(tags.get("CineRate") or DEFAULT_RATE)
-    clip = Clip(int(tags.get("NumberOfFrames") or 1), rate)
+    clip = Clip(int(tags.get("NumberOfFrames") or 1), rate, banner=not scans)
     if any(x2 > tags.Columns + 1 or y2 > tags.Rows + 1 for _, _, x2, y2 in scans):
-        return clip._replace(doubt="states a scale for a larger picture, so it was shrunk or cropped after the scan")
+        doubt = "states a scale for a larger picture, so it was shrunk or cropped after the scan"
+        return clip._replace(doubt=doubt, banner=True), ()
     if len(scales) > 1:
-        return clip._replace(scans=scans, doubt="shows several views at different scales")
-    return clip._replace(scans=scans, mm_per_pixel=next((scale for scale in scales if min(scale) > 0), None))
+        return clip._replace(doubt="shows several views at different scales"), scans
+    return clip._replace(mm_per_pixel=next((scale for scale in scales if min(scale) > 0), None)), scans
 
 
 @contextmanager
 def writing_video(path: Path, rate: float, size_wh: tuple[int, int]) -> Iterator[Callable[[np.ndarray], None]]:
-    """Gives a function that adds an RGB frame to an H.264 MP4 file."""
+    """Gives a function that adds an RGB frame to an MP4 file."""
     av = import_extra("av", "video")
     with replacing(path, sync=False) as scratch, av.open(str(scratch.absolute()), "w", format="mp4") as file:
-        stream = file.add_stream("h264", Fraction(rate).limit_denominator(1001), {"preset": "veryfast"})
+        # FFmpeg's own encoder, since that of H.264 is under the GPL.
+        stream = file.add_stream("mpeg4", Fraction(rate).limit_denominator(100), {"qmin": "2", "qmax": "3"})
         stream.width, stream.height = (side + side % 2 for side in size_wh)  # players need even sides
 
         def write(pixels: np.ndarray) -> None:

@@ -59,8 +59,14 @@ def as_array(picture: Any) -> np.ndarray:
     return pixels
 
 
+def used_bits(pixels: np.ndarray) -> int:
+    """The fewest of 8, 10, 12… bits that hold the brightest pixel."""
+    bits = max(int(pixels.max()).bit_length(), 8)
+    return bits + bits % 2
+
+
 def to_8_bit(pixels: np.ndarray) -> np.ndarray:
-    """Floats under 1.5 are taken as 0..1. Larger numbers have the fewest of 8, 10, 12… bits that hold them."""
+    """Floats under 1.5 are taken as 0..1. Larger numbers are scaled by their `used_bits`."""
     if pixels.dtype == np.uint8:
         return pixels
     peak = float(pixels.max())
@@ -68,11 +74,7 @@ def to_8_bit(pixels: np.ndarray) -> np.ndarray:
         raise VisionkitError(
             "The picture has negative or non-finite values. Give it as 0..1 or 0..255, not normalised."
         )
-    if pixels.dtype.kind in "bf" and peak < 1.5:
-        full = 1
-    else:
-        bits = max(int(peak).bit_length(), 8)
-        full = 2 ** (bits + bits % 2) - 1
+    full = 1 if pixels.dtype.kind in "bf" and peak < 1.5 else 2 ** used_bits(pixels) - 1
     return (pixels.astype(np.float32) * (255 / full)).round().clip(0, 255).astype(np.uint8)
 
 

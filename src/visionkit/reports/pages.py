@@ -33,8 +33,8 @@ class Section:
     charts: Sequence[str] = ()
     pictures: Sequence[tuple[str, str]] = ()
     grid: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    sheet: str = ""
     text: str = ""
+    sheet: str = ""
 
 
 def embed(pixels: np.ndarray, side: int = 256) -> str:

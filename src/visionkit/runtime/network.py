@@ -1,6 +1,6 @@
 """What training, the model file and prediction ask of a network."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ class Network(nn.Module):
 
     infer: Callable[..., Tensor]
     training_only: tuple[str, ...] = ()  # the paths of the submodules that `infer` does without
+    inherited: Collection[str] = ()  # the parameters that came trained from a model file, and get the lower rate
 
     def __init__(self, arguments: Mapping[str, Any] | None = None) -> None:
         """A subclass passes `locals()` on its constructor's first line."""

@@ -1,6 +1,6 @@
 """A trained network, ready for images."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -49,19 +49,21 @@ class Predictor(Generic[R]):
         self,
         source: str | Path | Iterable[Any],
         depth: Any = None,
-        batch_size: int = 8,
+        batch_size: int | None = None,
         mm_per_pixel: float | None = None,
     ) -> Iterator[R]:
         """The results for each frame of a file, folder or glob pattern, or of any iterable of images or (image, depth)
         pairs, in order and in constant memory.
 
         A file that cannot be read does not stop the others: `UnreadableFiles` names all of them at the end.
+        Batches have 8 frames, but 1 from an iterable without a length, which may be a live camera.
         """
+        batch_size = batch_size or (8 if isinstance(source, Path | Sized) else 1)
         if isinstance(source, str | Path):
             return self.run(self.pipeline.frames(find_sources(source), depth), batch_size, mm_per_pixel)
         pairs = (item if isinstance(item, tuple) else (item, depth) for item in source)
         frames = (_frame(position, pair) for position, pair in enumerate(pairs))
-        return self.run(frames, batch_size, mm_per_pixel, read_ahead=False)  # the iterable may be a live camera
+        return self.run(frames, batch_size, mm_per_pixel, read_ahead=False)
 
     def run(
         self, frames: Iterable[Frame], batch_size: int = 8, mm_per_pixel: float | None = None, read_ahead: bool = True
@@ -100,8 +102,7 @@ class Predictor(Generic[R]):
             for position, output in zip(positions, outputs, strict=True):
                 (name, _, _, number, clip), image, _ = batch[position]
                 results[position] = result = self.pipeline.finish(output, size_of(image))
-                result.name, result.frame, result.clip = name, number, clip
-                result.image = clip.without_banner(image) if clip else image
+                result.name, result.frame, result.clip, result.image = name, number, clip, image
                 result.mm_per_pixel = (mm_per_pixel, mm_per_pixel) if mm_per_pixel else clip and clip.mm_per_pixel
         return [results[position] for position in range(len(batch))]
 

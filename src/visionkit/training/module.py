@@ -50,7 +50,8 @@ class TaskModule(LightningModule, ABC):
         self.average = WeightAverage(network, recipe.ema, recipe.ema_ramp) if recipe and recipe.ema else None
         self.scores: Scores | None = None
         self._recent: deque[list[Tensor]] = deque(maxlen=recipe.recalibrate if recipe else 0)
-        self._momenta = {m: m.momentum for m in network.modules() if isinstance(m, _BatchNorm) and m.momentum}
+        norms = () if getattr(network, "inherited", ()) else network.modules()  # trained statistics are worth keeping
+        self._momenta = {m: m.momentum for m in norms if isinstance(m, _BatchNorm) and m.momentum}
 
     @abstractmethod
     def new_scorer(self) -> Scorer: ...
@@ -108,9 +109,11 @@ class TaskModule(LightningModule, ABC):
         self._scorer = self.new_scorer()
 
     def validation_step(self, batches: list[Batch], batch_idx: int) -> None:
-        with torch.autocast(self.device.type, enabled=False) if self.scores_in_float32 else nullcontext():
-            for batch in batches:
-                for sample, output in zip(batch.targets, self.evaluated.infer(*batch.inputs), strict=True):
+        for batch in batches:
+            with torch.autocast(self.device.type, enabled=False) if self.scores_in_float32 else nullcontext():
+                outputs = self.evaluated.infer(*batch.inputs)
+            with torch.autocast(self.device.type, enabled=False):
+                for sample, output in zip(batch.targets, outputs, strict=True):
                     if sample:
                         self._scorer.add(sample, self.pipeline.finish(output, sample.header.size_wh))
 

@@ -39,7 +39,7 @@ class Muon(torch.optim.AdamW):
         for group in self.param_groups:
             by_shape = defaultdict(list)
             for weight in group["params"] if group.get("fresh") else ():
-                if weight.grad is not None and min(len(weight), weight[0].numel()) >= NARROWEST:
+                if weight.grad is not None and weight.ndim > 1 and min(len(weight), weight[0].numel()) >= NARROWEST:
                     by_shape[weight.shape].append(weight)
             for weights in by_shape.values():
                 self._update(weights, group)

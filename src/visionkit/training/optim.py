@@ -45,7 +45,7 @@ class Recipe:
     Args:
         algorithm: A torch optimizer with all but its parameters filled in.
         schedule: The share of the rate, from the share of the run and the number of epochs that have passed.
-        backbone_rate: The share of the rate for pretrained weights.
+        backbone_rate: The share of the rate for pretrained weights, and those from `init=`.
         frozen: So many of a pretrained backbone's first stages are not trained. They are the slowest, and the most
             general.
         decay_all: Whether weight decay also acts on biases, norms and learned vectors.
@@ -73,6 +73,7 @@ class Recipe:
         """Each group's "peak_lr" is the rate that the schedule takes a share of. "fresh" weights began at random."""
         backbones = [module for module in network.modules() if isinstance(module, Backbone)]
         pretrained = {parameter for backbone in backbones for parameter in backbone.pretrained_parameters()}
+        pretrained |= {network.get_parameter(name) for name in getattr(network, "inherited", ())}
         groups: dict[tuple[bool, bool], dict[str, Any]] = {}
         for name, parameter in network.named_parameters():
             decays = self.decay_all or (parameter.ndim > 1 and name.endswith("weight"))
@@ -105,7 +106,9 @@ class WeightAverage(nn.Module):
 @torch.no_grad()
 def recalibrate(network: nn.Module, batches: Iterable[Sequence[Tensor]]) -> None:
     """Replace batch norm's running statistics by their means over these batches of the network's inputs."""
-    norms = {module: module.momentum for module in network.modules() if isinstance(module, _BatchNorm)}
+    training = network.training
+    norms = {m: m.momentum for m in network.train().modules() if isinstance(m, _BatchNorm) and m.training}  # not frozen
+    network.train(training)
     for norm in norms:
         norm.train()
     for count, inputs in enumerate(batches, 1):
