@@ -97,6 +97,8 @@ def sacs_run(tmp_path_factory):
         "trainer.max_epochs=24",
         "trainer.check_val_every_n_epoch=10",
         "optimizer.lr=0.01",
+        "augmentation.mosaic=0",
+        "augmentation.scale=0.25",
     )
     return trained_once(tmp_path_factory, "sacs", synthetic.generate, *TINY_SACS, *settings)
 

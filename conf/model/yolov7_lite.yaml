@@ -17,3 +17,4 @@ loss:
   objectness: 24.0
   classes: 4.0
   extent: 0.3
+  per_level: false

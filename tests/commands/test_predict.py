@@ -134,3 +134,9 @@ def test_a_cheap_scanner_lowers_the_score_whatever_the_batch_size(sacs_run, tmp_
     one, many = (visionkit.evaluate(*common, f"batch_size={n}", f"output={tmp_path}/{n}").metrics for n in (1, 4))
     assert one == pytest.approx(many, abs=1e-4)
     assert one["map"] < sacs_run.metrics["map"]
+
+
+@pytest.mark.parametrize("setting", ["labels=yolo", "group=folder", "mm_per_pixel=0.3"])
+def test_a_saliency_model_refuses_what_only_serves_counting(setting, lfss_run, cli):
+    outcome = cli("predict", f"weights={lfss_run.dir}", f"source={root_of(lfss_run)}/val/RGB", "depth=none", setting)
+    assert outcome.code and f"takes no {setting.partition('=')[0]}=" in outcome.err

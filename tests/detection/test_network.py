@@ -101,6 +101,18 @@ def test_the_losses_never_read_a_value_back():
     assert [term.shape for term in terms.values()] == [()] * 6
 
 
+def test_without_per_level_each_object_adds_its_own_box_loss():
+    output = YOLOv7(1, width=0.05, depth=1, levels=3)(torch.rand(1, 3, 128, 256))
+    output = output._replace(lead=torch.zeros_like(output.lead), auxiliary=torch.zeros_like(output.auxiliary))
+    boxes = torch.tensor([[[45.0, 43, 85, 83], [173, 43, 213, 83]]])  # alike on every level's grid
+    for per_level, ratio in ((True, 1), (False, 2)):
+        one, two = (
+            DetectionLoss(per_level=per_level)(output, Targets(boxes[:, :n], torch.zeros(1, n, dtype=torch.long)))
+            for n in (1, 2)
+        )
+        assert float(two["box"] / one["box"]) == pytest.approx(ratio, rel=1e-3)
+
+
 def test_ciou_and_its_gradient_are_torchvisions():
     torch.manual_seed(0)
     a, b = (box_convert(50 * torch.rand(200, 4) + 1, "xywh", "xyxy").requires_grad_() for _ in range(2))

@@ -99,6 +99,17 @@ def test_engines_and_precisions_find_the_same_boxes(sacs_run, settings, pixels):
     assert plain.count and np.abs(other.boxes - plain.boxes[0]).max(1).min() < pixels
 
 
+def test_openvino_keeps_a_batchs_order_at_its_first_size_and_at_others(sacs_run, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    plain, other = (
+        visionkit.load(sacs_run.dir, "cpu", engine=name, precision="fp32").engine for name in ("torch", "openvino")
+    )
+    torch.manual_seed(0)
+    for batch, height in ((5, 64), (1, 64), (3, 96), (4, 64)):
+        images = torch.rand(batch, 3, height, 96) * torch.rand(batch, 1, 1, 1)
+        torch.testing.assert_close(other.infer(images), plain.infer(images), atol=1e-2, rtol=1e-3)
+
+
 def test_the_compiled_engine_runs_one_graph(sacs_run, monkeypatch):
     graphs, compile_ = [], torch.compile
     # The C++ compiler would take minutes.

@@ -33,10 +33,11 @@ def predict(*overrides: str) -> Run:
     weights, found = require(config, "weights", "FILE"), find_sources(require(config, "source", "FILE|DIR|GLOB"))
     model = Model.open(weights, size=config["size"], threshold=config["threshold"])
     task = get_task(model.card.task)
-    if config["labels"] and not task.LABEL_FORMATS:
-        raise VisionkitError(f"A {model.card.task} model takes no labels=.")
+    for key in ("labels", "group", "mm_per_pixel"):
+        if config[key] and not task.COUNTS:
+            raise VisionkitError(f"A {model.card.task} model takes no {key}=.")
     if config["labels"]:
-        require_choice("labels", config["labels"], task.LABEL_FORMATS)
+        require_choice("labels", config["labels"], ("yolo", "coco"))
     frames = list(model.pipeline().frames(found, config["depth"]))
     if len(frames) < len(found):
         say(f"{len(found) - len(frames)} pictures are masks or depth maps of the others, and get no prediction.")

@@ -37,7 +37,7 @@ class Run:
 
     @property
     def summary(self) -> dict[str, Any]:
-        """The contents of summary.json, from `check`."""
+        """The contents of summary.json, from `check` and `export`."""
         return self._read("summary.json")
 
     @property

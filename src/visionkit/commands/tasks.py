@@ -16,7 +16,7 @@ class Task(Protocol):
     LITE: str  # the experiment to use when none is named
     TABLE_METRICS: Sequence[str]  # the columns of a sweep's table
     LOWER_IS_BETTER: Sequence[str]
-    LABEL_FORMATS: Sequence[str]  # in which `predict` can write its results as labels
+    COUNTS: bool  # whether its results are objects, which `predict` can group, measure and write as labels
     WEIGHTLESS: Sequence[str]  # the network's arguments that can change under trained weights
     QUALITY: str  # what ranks the best and worst cases
 

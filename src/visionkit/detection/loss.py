@@ -13,6 +13,7 @@ from visionkit.detection.head import ANCHORS_PER_CELL, STRIDES, Grid, decode_box
 from visionkit.detection.network import YOLOv7Output
 
 LEVEL_WEIGHTS = (4.0, 1.0, 0.25, 0.06)
+POSITIVES_PER_LEVEL = 4  # about what one object gets, so that for one object an image both weightings agree
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,11 @@ class DetectionLoss:
     """The box, objectness and class terms, with their gains. The loss per image is their sum.
 
     The gains are those for 3 levels, 640² pixels and 80 classes, and are scaled from there. `extent` is our own
-    term, and is off in the papers' recipes: see `_extent_term`. Without `per_level`, all positives weigh the same. With
-    it, as in YOLOv7, each level does, so in a small batch a level's few positives can swamp the gradient.
+    term, and is off in the papers' recipes: see `_extent_term`.
+
+    With `per_level`, as in YOLOv7, the box and class terms are means over each level's positives. A level with few can
+    then swamp a small batch, and crowded images drown the boxes in objectness. Without it, every positive weighs the
+    same, however many there are.
     """
 
     box: float = 0.05
@@ -90,10 +94,11 @@ def _head_terms(logits: Tensor, grid: Grid, targets: Targets, assignment: Assign
     wanted = torch.where(positive[..., None], pick(targets.boxes, owners), boxes.detach())
     box_loss = 1 - complete_iou(boxes, wanted)
 
-    # Each positive's share of its level's mean.
-    at_level = torch.stack([positive & (priors[..., 4] == stride) for stride in STRIDES[: len(grid.shapes)]])
-    counts = at_level.sum((1, 2), keepdim=True) if per_level else positive.sum() / len(at_level)
-    shares = (at_level / counts.clamp(min=1)).sum(0)
+    if per_level:
+        at_level = torch.stack([positive & (priors[..., 4] == stride) for stride in STRIDES[: len(grid.shapes)]])
+        shares = (at_level / at_level.sum((1, 2), keepdim=True).clamp(min=1)).sum(0)
+    else:
+        shares = positive / (len(logits) * POSITIVES_PER_LEVEL)
 
     quality = (1 - box_loss.detach()).clamp(min=0) * positive
     presence = torch.zeros_like(logits[..., 4]).scatter_reduce(1, places, quality, "amax")

@@ -20,7 +20,7 @@ class DetectionMetrics(Metric):
     """COCO's mAP, mAP50 and mAP75, each named class's AP, and measures of what `predict` counts at `threshold`:
     precision and recall at IoU 0.5, and the count's mean absolute error, bias and exact-hit rate per image.
     Where some images are empty and some are not, also the sensitivity and specificity of "at least one".
-    `counts=False` leaves out these measures, which take about half of the time.
+    `counts=False` leaves out these measures, which take most of the time.
 
     A class with no labelled box has no AP, and does not enter the means.
 

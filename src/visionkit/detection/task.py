@@ -22,9 +22,9 @@ from visionkit.media.pixels import fit
 __all__ = ["generate", "read_dataset"]
 
 LITE = "sacs_lite"
-SIZES = (224, 640)  # the least and most that are chosen from the data
+SIZES = (256, 640)  # the least and most that are chosen from the data
 SMALL_BOX = 20  # pixels of input, which 19 in 20 boxes should reach
-LABEL_FORMATS = ("yolo", "coco")
+COUNTS = True
 WEIGHTLESS = ("activation", "exit_activation", "upsampling")
 QUALITY = "the mean IoU of each true and counted box with its best match"
 LOWER_IS_BETTER = ("count_mae",)

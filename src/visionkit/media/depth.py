@@ -26,8 +26,8 @@ def known(raw: np.ndarray) -> np.ndarray:
     the codes that cameras write for "invalid"."""
     if raw.dtype == np.uint8:
         return np.ones(raw.shape, bool)
-    valid = np.isfinite(raw) & ~np.isin(raw, (0, -1, -999, -9999))
-    if raw.dtype == np.uint16 and raw.max(where=raw < 65535, initial=0) < 60000:  # not a map that is scaled to fit
+    valid = raw != 0 if raw.dtype.kind == "u" else np.isfinite(raw) & ~np.isin(raw, (0, -1, -999, -9999))
+    if raw.dtype == np.uint16 and not ((raw >= 60000) & (raw < 65535)).any():  # not a map that is scaled to fit
         valid &= raw < 65535
     return valid
 
@@ -41,16 +41,17 @@ def normalise_depth(raw: np.ndarray) -> np.ndarray:
     array([[1. , 1. , 0. , 0. , 0.5]], dtype=float32)
     """
     valid = known(raw)
-    values = raw[valid].astype(np.float64)
-    if not values.size or values.min() == values.max():
+    whole = valid.all()
+    values = raw.ravel() if whole else raw[valid]
+    if not values.size or (low := float(values.min())) == (high := float(values.max())):
         return np.zeros(raw.shape, np.float32)
-    values = (values - values.min()) / np.ptp(values)
-    values = (values if raw.dtype == np.uint8 else 1 - values).astype(np.float32)
-    if valid.all():
+    values = values.astype(np.result_type(raw.dtype, np.float32))
+    values = ((values - low if raw.dtype == np.uint8 else high - values) / (high - low)).astype(np.float32, copy=False)
+    if whole:
         return values.reshape(raw.shape)
     holes = (~valid).astype(np.uint8)
     nearest = cv2.distanceTransformWithLabels(holes, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL)[1]
-    return values[nearest - 1]  # OpenCV numbers the measurements from 1, row by row
+    return values.take(nearest - 1)  # OpenCV numbers the measurements from 1, row by row
 
 
 def read_depth(source: Any, image: Header | None = None) -> np.ndarray:

@@ -33,7 +33,6 @@ def write_onnx(path: Path, network: Network, example: Sequence[Tensor], card: Mo
     """Trace a folded network's `infer`, for any batch and image size."""
     onnx, names = import_extra("onnx", "onnx"), _INPUTS[: len(example)]
     axes = {name: {0: "batch", 2: "height", 3: "width"} for name in names}
-    # The tracing exporter takes seconds, where the one on torch.export takes minutes over these networks.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
             _Inference(network).eval(),

@@ -20,7 +20,7 @@ __all__ = ["generate", "read_dataset", "recognise"]
 
 LITE = "lfss_lite"
 SIZES = (128, 256)  # the least and most that are chosen from the data
-LABEL_FORMATS = ()  # its masks are labels already
+COUNTS = False
 WEIGHTLESS = ("drop_path",)
 QUALITY = "the image's S-measure"
 LOWER_IS_BETTER = ("mae",)
