@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -64,7 +65,8 @@ def _serve(module: str, function: str, arguments: str) -> None:
         start = time.perf_counter()
         work()
         seconds = time.perf_counter() - start
-        peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        own = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])  # getrusage's is inherited
+        peak = max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
         print(json.dumps([seconds, peak / 1000]), file=answers, flush=True)
 
 

@@ -23,6 +23,7 @@ FULL = {
     "E6E": ("experiments=sacs", "model.exit_activation=null", "model.upsampling=nearest"),
     "LFSS": ("experiments=lfss",),
 }
+EPOCHS = {"detection": 16, "saliency": 5}
 
 
 def build(*words: str) -> tuple[dict[str, Any], Any, Any]:
@@ -36,6 +37,9 @@ def full_model(scratch: Path, name: str) -> Path:
     """Random weights, with batch norm's statistics measured, so that the activations have a trained network's size."""
     if not (path := scratch / f"{name}.safetensors").exists():
         config, network, pipeline = build(*FULL[name])
+        for norm in (module for module in network.modules() if isinstance(module, torch.nn.BatchNorm2d)):
+            norm.weight.data.fill_(0.5)  # nearly linear, since a deep random network blows rounding errors up
+            norm.bias.data.fill_(1)
         recalibrate(network.eval(), [[torch.cat([x, x.flip(3)]) for x in pipeline.example((640, 640))]])
         write_model(
             path, network, ModelCard(config["task"], type(network).__name__, network.arguments, asdict(pipeline), {})
@@ -53,7 +57,11 @@ def lite_model(scratch: Path, task: str, size: int) -> Path:
     """Trained a little, since an untrained detector's thousands of boxes would make NMS the largest cost."""
     if not (folder := scratch / f"{task}_{size}").exists():
         visionkit.train(
-            f"dataset.root={labelled(scratch, task)}", f"size={size}", "trainer.max_epochs=5", f"output={folder}"
+            *["augmentation.mosaic=0"] * (task == "detection"),
+            f"dataset.root={labelled(scratch, task)}",
+            f"size={size}",
+            f"trainer.max_epochs={EPOCHS[task]}",
+            f"output={folder}",
         )
     return folder / "model.safetensors"
 

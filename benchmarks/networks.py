@@ -58,7 +58,7 @@ def inference(scratch: Path, _: str | None) -> None:
         }
         entrants = {label: Entrant(from_files, (file, folder)) for label, file in files.items()}
         title = f"Full {name}, {size}², from files; plain on a ready tensor"
-        seconds = contest(title, {"plain": Entrant(plain_forward, (weights, size)), **entrants})
+        seconds = contest(title, {"plain": Entrant(plain_forward, (weights, size)), **entrants}, rounds=2)
         model, peak = visionkit.load(weights, "cpu", precision="float32"), ceiling()
         with FlopCounterMode(display=False) as counter:
             model.engine.infer(*model.pipeline.example())

@@ -117,7 +117,7 @@ def weighted_f(levels: np.ndarray, values: np.ndarray, mask: np.ndarray) -> floa
     smooth = cv2.GaussianBlur(error, (7, 7), 5, borderType=cv2.BORDER_CONSTANT)
     missed = np.minimum(error, smooth)[inside].sum()
     distance = cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
-    distance *= np.float32(-np.log(2) / 5)
+    np.multiply(distance, np.float32(-np.log(2) / 5), out=distance)
     weights = 2 - np.exp(distance, out=distance)
     false = cv2.mean(cv2.LUT(levels, values) * weights, (~mask).view(np.uint8))[0] * (mask.size - inside.sum())
     true = inside.sum() - missed
