@@ -8,4 +8,4 @@ tasks:
     overrides: [size=128, augmentation.scale=0.2, augmentation.mosaic=0]
   saliency:
     share: 0.3
-    overrides: [size=96]
+    overrides: [size=96, augmentation.invert_depth=0, augmentation.drop_depth=0]
