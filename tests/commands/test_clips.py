@@ -185,3 +185,9 @@ def test_saliency_gives_map_mask_cutout_and_overlay(lfss_run, cli):
     assert "depth=none" in cli("predict", f"weights={lfss_run.dir}", "source=a.mp4", f"depth={root}/depth").err
     assert cli("predict", f"weights={lfss_run.dir}", "source=a.mp4", "depth=none", "output=clip").code == 0
     assert sorted(path.name for path in Path("clip/maps/a").iterdir()) == ["000000.png", "000001.png"]
+
+
+def test_the_banner_of_a_cropped_dicom_file_is_hidden():
+    path = get_testdata_file("examples_palette.dcm", download=False)  # its scan starts at row 60
+    ((_, pixels),) = read_clip(Path(path))
+    assert not pixels[:60].any() and pixels[60:80].any()

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain, groupby
 
-from rich.progress import Progress
-
 from visionkit.commands.arguments import Arguments
 from visionkit.commands.config import compose, require
 from visionkit.commands.load import Model
@@ -17,6 +15,7 @@ from visionkit.media.clips import require_decoder, writing_video
 from visionkit.media.files import find_sources, is_clip
 from visionkit.media.images import write_image
 from visionkit.media.pixels import size_of
+from visionkit.progress import progress_bar
 from visionkit.reports.pages import write_page
 from visionkit.reports.terminal import console, say, say_some
 from visionkit.runtime.destination import Destination
@@ -74,7 +73,7 @@ def predict(*overrides: str) -> Run:
 
 def _with_progress(results: Iterable[Result], names: list[str]) -> Iterator[Result]:
     positions = {name: position for position, name in enumerate(names)}
-    with Progress(console=console, transient=True, disable=not (console.is_terminal or console.is_jupyter)) as bar:
+    with progress_bar(console) as bar:
         row = bar.add_task("Predicting", total=len(names))
         for result in results:
             within = (result.frame or 0) / result.clip.length if result.clip and result.clip.length else 0

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,6 @@ from typing import Generic, TypeVar
 
 import numpy as np
 from rich.console import Console
-from rich.progress import track
 
 from visionkit.data.duplicates import fingerprint
 from visionkit.data.names import SPLITS, parts
@@ -18,6 +17,7 @@ from visionkit.data.problems import Problems
 from visionkit.errors import VisionkitError
 from visionkit.media.files import existing, named_files
 from visionkit.media.images import Header, read_header, read_thumbnail
+from visionkit.progress import progress_bar
 
 MAX_IMAGES = 500_000
 UNREAD_SUFFIXES = {".avif", ".dcm", ".exr", ".gif", ".heic", ".heif", ".jp2", ".jxl"}
@@ -99,20 +99,12 @@ class Index(Generic[S]):
         self.samples = []
         pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
         try:
-            for good, problems in _with_progress(pool.map(read, chunks), len(chunks)):
-                self.samples += good
-                self.problems.extend(problems)
+            with progress_bar(Console(stderr=True)) as bar:
+                for good, problems in bar.track(pool.map(read, chunks), len(chunks), description="Reading images"):
+                    self.samples += good
+                    self.problems.extend(problems)
         finally:
             pool.shutdown(cancel_futures=True)
-
-
-T = TypeVar("T")
-
-
-def _with_progress(items: Iterator[T], total: int) -> Iterator[T]:
-    console = Console(stderr=True)
-    shown = console.is_terminal or console.is_jupyter
-    yield from track(items, "Reading images", total, console=console, transient=True, disable=not shown)
 
 
 def label_files(root: Path, files: dict[str, Path], labels: str | Path | None) -> dict[str, Path]:

@@ -18,6 +18,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from visionkit.errors import FileError, VisionkitError
 from visionkit.media.files import replacing
 from visionkit.media.images import write_image
+from visionkit.progress import progress_bar
 from visionkit.reports.sheets import sheet
 from visionkit.reports.tables import write_csv
 from visionkit.reports.terminal import console, say
@@ -156,9 +157,10 @@ class ProgressBar(Callback):
         self._bar: Progress | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        shown = trainer.is_global_zero and (console.is_terminal or console.is_jupyter)
+        if not trainer.is_global_zero:
+            return
         columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-        self._bar = Progress(*columns, console=console, transient=True, disable=not shown, refresh_per_second=2)
+        self._bar = progress_bar(console, *columns)
         self._task = self._bar.add_task("Training", total=1)
         self._bar.start()
 
