@@ -62,9 +62,10 @@ def make_splits(
         )
         return
     pinned: dict[str, str] = {}
-    for split in ("val", "train"):
-        known = Fingerprints([bytes.fromhex(text) for text in (seen or {}).get(split, ())])
-        pinned |= {sample.group: split for sample, found in _with_nearest(pool, known) if found}
+    if seen:
+        for split in ("val", "train"):
+            known = Fingerprints([bytes.fromhex(text) for text in seen.get(split, ())])
+            pinned |= {sample.group: split for sample, found in _with_nearest(pool, known) if found}
     if len(groups) - len(pinned) < len(wanted.keys() - pinned.values()):
         index.notes.append("The model has seen nearly all of these images, so its val score on them is optimistic.")
         pinned = {}

@@ -106,12 +106,10 @@ def _describe(tags: Any) -> tuple[Clip, Sequence[tuple[int, int, int, int]]]:
     if any(x2 > tags.Columns + 1 or y2 > tags.Rows + 1 for _, _, x2, y2 in scans):
         doubt = "states a scale for a larger picture, so it was shrunk or cropped after the scan"
         shrunk = min(tags.Columns / max(x2 for _, _, x2, _ in scans), 1)
-        top = round(
-            shrunk * min(y1 for _, y1, _, _ in scans)
-        )  # names stand above the scan, whose sides are now unknown
-        return clip._replace(doubt=doubt, banner=True), [
-            (0, top if top < tags.Rows / 4 else 0, tags.Columns, tags.Rows)
-        ]
+        # Names stand above the scan, whose other sides are now unknown.
+        top = round(shrunk * min(y1 for _, y1, _, _ in scans))
+        below_banner = 0, top if top < tags.Rows / 4 else 0, tags.Columns, tags.Rows
+        return clip._replace(doubt=doubt, banner=True), [below_banner]
     if len(scales) > 1:
         return clip._replace(doubt="shows several views at different scales"), scans
     return clip._replace(mm_per_pixel=next((scale for scale in scales if min(scale) > 0), None)), scans
