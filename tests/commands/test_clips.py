@@ -111,6 +111,17 @@ def test_dicom_stills_are_read_as_the_plain_picture(kind, tmp_path):
     assert np.array_equal(read, np.dstack([grey] * 3)) and clip.mm_per_pixel == (0.5, 0.25)
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+@pytest.mark.parametrize("name", ["sow 50%d.mp4", "pipe:7.mp4"])
+def test_a_video_is_read_whatever_its_name_and_the_encoding_of_its_tags(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    put_video(name, [picture(0)] * 3)
+    saved = Path(name).read_bytes()
+    assert b"VideoHandler" in saved
+    Path(name).write_bytes(saved.replace(b"VideoHandler", "Sau Müller 7".encode("latin-1")))
+    assert [frame.shape for _, frame in read_clip(Path(name))] == [picture(0).shape] * 3
+
+
 def test_two_views_at_different_depths_have_no_scale(tmp_path):
     regions = [(0, 0, 47, 63, 0.01, 0.01), (48, 0, 95, 63, 0.02, 0.02)]
     ((clip, _),) = read_clip(put_dicom(tmp_path / "a.dcm", picture(0)[..., 0], regions=regions))

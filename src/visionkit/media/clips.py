@@ -56,9 +56,9 @@ def read_clip(path: Path) -> Iterator[tuple[Clip, np.ndarray]]:
 
 def _read_video(path: Path) -> Iterator[tuple[Clip, np.ndarray]]:
     av = import_extra("av", "video")
-    with av.open(str(path.absolute()), options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore") as file:
+    with av.open(path, options={"format_whitelist": _CONTAINERS}) as file:
         stream = file.streams.video[0]
-        refuse_huge(path, (stream.width, stream.height))
+        refuse_huge(path, (stream.cctx.width, stream.cctx.height))
         clip = Clip(stream.frames, float(stream.average_rate or DEFAULT_RATE))
         for frame in file.decode(stream):
             yield clip, np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
@@ -119,10 +119,10 @@ def _describe(tags: Any) -> tuple[Clip, Sequence[tuple[int, int, int, int]]]:
 def writing_video(path: Path, rate: float, size_wh: tuple[int, int]) -> Iterator[Callable[[np.ndarray], None]]:
     """Gives a function that adds an RGB frame to an MP4 file."""
     av = import_extra("av", "video")
-    with replacing(path, sync=False) as scratch, av.open(str(scratch.absolute()), "w", format="mp4") as file:
+    with replacing(path, sync=False) as scratch, av.open(scratch, "w", format="mp4") as file:
         # FFmpeg's own encoder, since that of H.264 is under the GPL.
         stream = file.add_stream("mpeg4", Fraction(rate).limit_denominator(100), {"qmin": "2", "qmax": "3"})
-        stream.width, stream.height = (side + side % 2 for side in size_wh)  # players need even sides
+        stream.cctx.width, stream.cctx.height = (side + side % 2 for side in size_wh)  # players need even sides
 
         def write(pixels: np.ndarray) -> None:
             width, height = size_of(pixels)
