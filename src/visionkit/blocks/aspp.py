@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from visionkit.blocks.conv import ConvNormAct
@@ -12,7 +13,6 @@ class ASPP(nn.Module):
 
     (B, in_channels, H, W) → (B, out_channels, H, W).
 
-    >>> import torch
     >>> ASPP(4, 8, rates=(3, 6, 9))(torch.rand(1, 4, 5, 7)).shape
     torch.Size([1, 8, 5, 7])
     """
@@ -26,5 +26,9 @@ class ASPP(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and torch.is_autocast_enabled("cpu") and torch.is_grad_enabled():
+            # In bfloat16, oneDNN's gradient for a dilated kernel reads past its buffers, and gives NaN or a crash.
+            with torch.autocast("cpu", enabled=False):
+                return self.forward(x.float()).to(x.dtype)
         first, *others = (branch(x) for branch in self.branches)
         return sum(others, first)
