@@ -20,6 +20,7 @@ from visionkit.detection import Targets
 from visionkit.runtime.machine import gains_from_bf16, keep_freed_memory
 from visionkit.runtime.pipeline import to_inputs
 from visionkit.training.data import Draw
+from visionkit.training.depthwise import speed_up_depthwise
 from visionkit.training.recompute import checkpoint_gradients
 
 TASKS = {"E6E": ("detection", 640), "LFSS": ("saliency", 384)}
@@ -89,6 +90,7 @@ def training_step(name: str, way: str) -> Callable[[], object]:
     (inputs, targets), criterion = example_batch(config["task"], 2, config["size"]), instantiate(config["loss"])
     if way != "plain":
         keep_freed_memory()
+        speed_up_depthwise(network)
         network.to(memory_format=torch.channels_last)
         inputs = [x.contiguous(memory_format=torch.channels_last) for x in inputs]
     if way == "gradient checkpointing":
@@ -122,7 +124,8 @@ def lite_step(scratch: Path, _: str | None) -> None:
             batch = data.loader.training_batch([Draw(n, step, n) for n in range(config["batch_size"])])
             inputs = to_inputs(batch.inputs, torch.device("cpu"))
             times.append(time.perf_counter())
-            output = module.network(*inputs)
+            with torch.autocast("cpu", torch.bfloat16, enabled=gains_from_bf16(module.network)):
+                output = module.network(*inputs)
             times.append(time.perf_counter())
             loss = sum(module.criterion(output, batch.targets).values())
             logits = [x for x in output if torch.is_tensor(x)]

@@ -17,6 +17,7 @@ from visionkit.commands.runs import Run
 from visionkit.detection import YOLOv7
 from visionkit.saliency import LFSS
 from visionkit.training.data import EpochSampler, ImageCache
+from visionkit.training.depthwise import speed_up_depthwise
 from visionkit.training.muon import Muon
 from visionkit.training.optim import Cosine, Recipe, Triangle, WeightAverage, recalibrate
 from visionkit.training.recompute import checkpoint_gradients
@@ -160,3 +161,22 @@ def test_gradient_checkpointing_keeps_less_and_changes_nothing(make):
     assert kept[1] < 0.5 * kept[0]
     torch.testing.assert_close(*([p.grad for p in network.parameters()] for network in (plain, frugal)))
     torch.testing.assert_close(*([b for b in network.buffers() if b.ndim] for network in (plain, frugal)))
+
+
+@pytest.mark.parametrize(("mixed", "tolerance"), [(False, 1e-5), (True, 2e-2)])
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+@pytest.mark.parametrize(
+    ("kernel", "shape"), [(7, (3, 24, 9, 14)), (9, (2, 304, 2, 3)), (5, (1, 40, 1, 1)), (7, (4, 16, 56, 64))]
+)
+def test_the_faster_depthwise_convolution_has_torchs_gradients(kernel, shape, layout, mixed, tolerance):
+    torch.manual_seed(0)
+    plain = nn.Conv2d(shape[1], shape[1], kernel, padding=kernel // 2, groups=shape[1], bias=kernel == 7)
+    fast = copy.deepcopy(plain).to(memory_format=layout)
+    speed_up_depthwise(fast)
+    x, gradient = torch.randn(shape).to(memory_format=layout).requires_grad_(), torch.randn(shape)
+    with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+        output = fast(x)
+    assert "Depthwise" in output.grad_fn.name()
+    ours = output, *torch.autograd.grad(output, (x, *fast.parameters()), gradient)
+    theirs = plain(x), *torch.autograd.grad(plain(x), (x, *plain.parameters()), gradient)
+    assert all((a - b).norm() <= tolerance * b.norm() for a, b in zip(ours, theirs, strict=True))

@@ -18,6 +18,7 @@ from visionkit.runtime.network import Network
 from visionkit.runtime.pipeline import Pipeline, to_inputs
 from visionkit.runtime.scorer import Scorer, Scores
 from visionkit.training.data import Batch
+from visionkit.training.depthwise import speed_up_depthwise
 from visionkit.training.optim import Recipe, WeightAverage, recalibrate
 
 
@@ -47,6 +48,7 @@ class TaskModule(LightningModule, ABC):
         self.pipeline, self.recipe, self.criterion, self.degrade = pipeline, recipe, criterion, degrade
         if recipe:
             recipe.freeze(network)
+            speed_up_depthwise(network)
         self.average = WeightAverage(network, recipe.ema, recipe.ema_ramp) if recipe and recipe.ema else None
         self.scores: Scores | None = None
         self._recent: deque[list[Tensor]] = deque(maxlen=recipe.recalibrate if recipe else 0)
