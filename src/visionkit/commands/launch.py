@@ -21,7 +21,11 @@ from visionkit.errors import VisionkitError, import_extra
 def failure(run: Run) -> str:
     """Why a worker did not finish its run."""
     error = run.dir / ERROR_FILE
-    return error.read_text(encoding="utf-8").strip() if error.exists() else "the process was killed"
+    return (
+        error.read_text(encoding="utf-8").strip()
+        if error.exists()
+        else "it left no message: it was killed, or has not ended"
+    )
 
 
 def refuse_outside_ranks(config: dict[str, Any]) -> None:

@@ -61,7 +61,7 @@ def write_openvino(path: Path, source: Path, card: ModelCard, calibration: Seque
             nncf.Dataset(calibration, lambda inputs: [x.contiguous().numpy() for x in inputs]),
             subset_size=len(calibration),
             preset=nncf.QuantizationPreset.MIXED,
-            ignored_scope=nncf.IgnoredScope(names=ignored, validate=False),
+            ignored_scope=nncf.Scope(names=ignored, validate=False),
         )
     model.set_rt_info(card.to_json(), CARD_KEY)
     import_openvino().save_model(model, path, compress_to_fp16=False)
