@@ -5,6 +5,7 @@ _target_: visionkit.detection.DetectionAugment
 mosaic: 1.0
 mixup: 0.15
 scale: 0.9
+stretch: 0.0
 shift: 0.2
 rotate: 0.0
 flip: 0.5

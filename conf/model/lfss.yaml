@@ -19,3 +19,4 @@ model:
 loss:
   _target_: visionkit.saliency.saliency_loss
   _partial_: true
+  bce: 1.0

@@ -3,7 +3,7 @@ defaults:
   - lfss
 
 model:
-  backbone: convnext_atto.d2_in1k
+  backbone: edgenext_small.usi_in1k
   drop_path: 0.0
   position_tables: false
   depth_widths: [16, 16, 32, 64]
@@ -12,3 +12,5 @@ model:
   fused_widths: [24, 48, 96, 128]
   width: 24
   capsule_types: 4
+loss:
+  bce: 0.1

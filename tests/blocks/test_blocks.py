@@ -58,6 +58,18 @@ def test_routing_follows_the_papers_procedure():
     torch.testing.assert_close(ours[1][0], torch.stack(activations), atol=1e-4, rtol=0)
 
 
+def test_atrous_kernels_get_their_true_gradients_under_autocast():
+    """At this width and size, oneDNN's bfloat16 gives wrong ones on a CPU that has it natively."""
+    torch.manual_seed(0)
+    aspp = blocks.ASPP(24, 24).to(memory_format=torch.channels_last)
+    x, gradients = torch.randn(4, 24, 56, 56).to(torch.bfloat16, memory_format=torch.channels_last), []
+    for mixed in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+            loss = (aspp(x if mixed else x.float()).float() * x).sum()
+        gradients.append(torch.autograd.grad(loss, list(aspp.parameters())))
+    torch.testing.assert_close(*gradients)
+
+
 def test_routing_has_true_gradients_and_runs_in_float32_under_autocast():
     routing, poses, activations = blocks.CapsuleRouting(1, 2), torch.randn(1, 16, 3, 2), torch.rand(1, 1, 3, 2)
     with torch.autocast("cpu", torch.bfloat16):
@@ -67,7 +79,9 @@ def test_routing_has_true_gradients_and_runs_in_float32_under_autocast():
     assert torch.autograd.gradcheck(routing.double(), inputs, fast_mode=True)
 
 
-@pytest.mark.parametrize("name", ["pvt_v2_b0", "convnext_atto", "resnet18", "mobilenetv4_conv_small"])
+@pytest.mark.parametrize(
+    "name", ["pvt_v2_b0", "convnext_atto", "edgenext_xx_small", "resnet18", "mobilenetv4_conv_small"]
+)
 def test_backbone_from_a_local_file_gives_timms_features(name, tmp_path):
     save_file(timm.create_model(name).state_dict(), tmp_path / "weights.safetensors")
     ours = blocks.Backbone(name, str(tmp_path / "weights.safetensors")).eval()

@@ -62,7 +62,7 @@ def test_boxes_follow_autoaugments_geometry(operation, strength, size_wh):
 @pytest.mark.parametrize("seed", range(15))
 def test_boxes_and_labels_follow_mosaic_scale_and_flips(seed, mosaic):
     samples = [painted((128, 80), (30, 20, 70, 60), 0), painted((70, 128), (10, 50, 50, 100), 1)]
-    recipe = DetectionAugment(mosaic, mixup=0, scale=0.5, flip_vertical=0.5, hsv=(0, 0, 0))
+    recipe = DetectionAugment(mosaic, mixup=0, scale=0.5, stretch=0.5, flip_vertical=0.5, hsv=(0, 0, 0))
     image, boxes, labels = recipe(samples.__getitem__, seed % 2, 2, (128, 128), 0, np.random.default_rng(seed))
     assert image.shape == (128, 128, 3)
     for label in (0, 1):

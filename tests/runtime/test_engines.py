@@ -19,7 +19,9 @@ from visionkit.saliency import LFSS, SaliencyPipeline
 METRICS = {"sacs": "map50", "lfss": "s_measure"}
 
 
-@pytest.mark.parametrize("backbone", ["pvt_v2_b0", "convnext_atto", "resnet18", "mobilenetv4_conv_small"])
+@pytest.mark.parametrize(
+    "backbone", ["pvt_v2_b0", "convnext_atto", "edgenext_xx_small", "resnet18", "mobilenetv4_conv_small"]
+)
 @pytest.mark.parametrize("task", METRICS)
 def test_each_family_of_backbones_trains_and_folds_in_both_tasks(task, backbone):
     torch.manual_seed(0)
@@ -35,8 +37,8 @@ def test_each_family_of_backbones_trains_and_folds_in_both_tasks(task, backbone)
     assert not hasattr(network, network.training_only[0])
 
 
-@pytest.mark.parametrize("task", METRICS)
-def test_the_papers_architectures_export_for_other_sizes(task, tmp_path):
+@pytest.mark.parametrize("task", [*METRICS, "lfss_lite"])
+def test_the_architectures_export_for_other_sizes(task, tmp_path):
     torch.manual_seed(0)
     if task == "sacs":
         network, pipeline = (
@@ -44,7 +46,8 @@ def test_the_papers_architectures_export_for_other_sizes(task, tmp_path):
             DetectionPipeline(64, [], []),
         )
     else:
-        network, pipeline = LFSS(**SMALL_LFSS), SaliencyPipeline(64)
+        lite = {"backbone": "edgenext_xx_small", "position_tables": False} if task == "lfss_lite" else {}
+        network, pipeline = LFSS(**SMALL_LFSS | lite), SaliencyPipeline(64)
     engine = TorchEngine(network, "float32")
     write_onnx(tmp_path / "m.onnx", engine.network, pipeline.example(), ModelCard("", "", {}, {}, {}))
     assert export._difference(engine, OnnxEngine(tmp_path / "m.onnx"), pipeline) < 1e-4

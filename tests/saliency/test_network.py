@@ -53,4 +53,5 @@ def test_loss_by_hand():
     masks = torch.tensor([[1.0, 1, 0, 0], [0, 0, 0, 0]]).view(2, 1, 2, 2)
     terms = saliency_loss([torch.zeros_like(masks)] * 5, masks)
     assert float(terms["bce"]) == pytest.approx(5 * 0.693147)
+    assert float(saliency_loss([torch.zeros_like(masks)], masks, bce=0.1)["bce"]) == pytest.approx(0.0693147)
     assert float(terms["iou"]) == pytest.approx(5 * ((1 - 2 / 4) + (1 - 1 / 3)) / 2)

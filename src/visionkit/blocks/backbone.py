@@ -44,7 +44,7 @@ class Backbone(nn.Module):
         if not set(strides) <= set(levels):
             raise VisionkitError(
                 f"The backbone '{name}' has features at strides {sorted(levels)}, but {self.strides} are needed. "
-                "PVTv2, ConvNeXt, ResNet and MobileNetV4 fit."
+                "PVTv2, ConvNeXt, EdgeNeXt, ResNet and MobileNetV4 fit."
             )
         self.channels: list[int] = [levels[stride]["num_chs"] for stride in strides]
         self.stages = _split(model, name, [levels[stride]["module"] for stride in strides])

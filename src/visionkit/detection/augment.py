@@ -22,6 +22,7 @@ class DetectionAugment:
         mosaic: The chance that four images are joined around a random point.
         mixup: The chance that a mosaic is blended with a second one.
         scale: The picture is scaled by up to 1 ± this.
+        stretch: And made wider or narrower, at equal area, by a factor of up to 1 + this.
         shift: And moved by up to this share of the input's side.
         rotate: And turned by up to this many degrees.
         flip: The chance of a mirror image.
@@ -35,6 +36,7 @@ class DetectionAugment:
     mosaic: float = 1.0
     mixup: float = 0.15
     scale: float = 0.9
+    stretch: float = 0.0
     shift: float = 0.2
     rotate: float = 0.0
     flip: float = 0.5
@@ -83,7 +85,8 @@ class DetectionAugment:
         """One warp that turns, scales and flips the picture about its centre, and puts that near the input's."""
         scale, angle, *shift = rng.uniform(-1, 1, 4) * (self.scale, self.rotate, self.shift, self.shift)
         flips = np.where(rng.random(2) < (self.flip, self.flip_vertical), -1, 1)
-        linear = cv2.getRotationMatrix2D((0, 0), angle, 1 + scale)[:, :2] * flips
+        aspect = (1 + self.stretch) ** (rng.uniform(-0.5, 0.5) * np.array([1, -1]))
+        linear = cv2.getRotationMatrix2D((0, 0), angle, 1 + scale)[:, :2] * flips * aspect
         offset = np.floor(size_wh * (0.5 + np.array(shift)) - linear @ size_of(sample.image) / 2)
         return warp(sample, np.column_stack([linear, offset]), size_wh)
 

@@ -9,7 +9,7 @@ from torch import nn
 from visionkit.errors import VisionkitError
 
 # Below this, a network on a CPU is bound by memory and overhead, and the casts of bfloat16 cost more than it gains.
-LARGE_NETWORK = 20_000_000
+LARGE_NETWORK = 3_000_000
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
