@@ -73,7 +73,7 @@ def test_int8_reports_the_score_that_its_file_gets(task, form, request, cli):
     row = next(row for row in exported.summary["scores"] if row["metric"] == metric)
     scores = visionkit.evaluate(f"weights={exported.dir}", f"dataset.root={root_of(run)}", "precision=auto").metrics
     assert (row["float32"], row["int8"]) == pytest.approx((run.metrics[metric], scores[metric]), abs=1e-4)
-    assert row["change"] > -0.1
+    assert row["change"] > (-0.01 if task == "lfss" else -0.1)  # one box in 9 images moves mAP by several points
     assert (b"QuantizeLinear" if form == "onnx" else b"FakeQuantize") in (
         exported.dir / exported.summary["file"]
     ).read_bytes()

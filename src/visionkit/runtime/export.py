@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -55,7 +56,7 @@ def write_openvino(path: Path, source: Path, card: ModelCard, calibration: Seque
     if calibration:
         nncf = import_openvino("nncf")
         nncf.set_log_level(logging.ERROR)
-        ignored = [op.get_friendly_name() for op in model.get_ops() if op.get_type_name() not in _INT8_TYPES]
+        ignored = [op.get_friendly_name() for op in model.get_ops() if not _suits_int8(op)]
         model = nncf.quantize(
             model,
             nncf.Dataset(calibration, lambda inputs: [x.contiguous().numpy() for x in inputs]),
@@ -65,6 +66,12 @@ def write_openvino(path: Path, source: Path, card: ModelCard, calibration: Seque
         )
     model.set_rt_info(card.to_json(), CARD_KEY)
     import_openvino().save_model(model, path, compress_to_fp16=False)
+
+
+def _suits_int8(op: Any) -> bool:
+    """Not the layers on one vector per image. They gain nothing, and on one thread OpenVINO fuses a chain of them
+    into an int8 kernel that gives wrong results."""
+    return op.get_type_name() in _INT8_TYPES and len(op.get_output_partial_shape(0)) != 2
 
 
 def quantise_onnx(path: Path, calibration: Sequence[Sequence[Tensor]]) -> None:
