@@ -9,7 +9,7 @@ from torchvision.ops import box_convert, complete_box_iou_loss
 from visionkit.blocks import fold
 from visionkit.detection import DetectionLoss, Targets, YOLOv7
 from visionkit.detection.assign import assign
-from visionkit.detection.boxes import suppress
+from visionkit.detection.boxes import propose, suppress
 from visionkit.detection.loss import complete_iou
 from visionkit.saliency import saliency_loss
 
@@ -139,6 +139,14 @@ def test_voting_averages_a_box_with_its_close_neighbours_of_the_same_class():
         [46, 50, 40, 40, 0.8, 0, 1],
         [9, 9, 0, 0, 0.1, 1, 0],
     ]
-    boxes, scores, _ = suppress(torch.tensor(rows), voting=0.7)
+    boxes, scores, _ = suppress(propose(torch.tensor(rows)), voting=0.7)
     torch.testing.assert_close(torch.tensor(boxes), torch.tensor([[31.0, 30, 71, 70], [26, 30, 66, 70], [9, 9, 9, 9]]))
     assert scores.tolist() == pytest.approx([0.9, 0.8, 0.1])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_higher_least_score_only_cuts_the_suppressed_list_short(seed):
+    rows = torch.rand(900, 8, generator=torch.Generator().manual_seed(seed)) * torch.tensor([99] * 4 + [1] * 4)
+    whole, short = (suppress(propose(rows), voting=0.65, least=least) for least in (0, 0.6))
+    assert 0 < len(short.scores) < len(whole.scores)
+    torch.testing.assert_close(tuple(short), tuple(whole.take(whole.scores >= 0.6)))

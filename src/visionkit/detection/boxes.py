@@ -24,21 +24,28 @@ class Detections(NamedTuple):
         return Detections(self.boxes[index], self.scores[index], self.labels[index])
 
 
-def suppress(decoded: Tensor, max_boxes: int = 300, voting: float | None = None) -> Detections:
-    """One image's rows of `YOLOv7.infer` → its best boxes after class-wise NMS, best first.
-
-    With `voting`, each becomes the mean, by score, of its class's candidates that overlap it by more than that IoU.
-    """
+def propose(decoded: Tensor, max_boxes: int = 300) -> Detections:
+    """One image's rows of `YOLOv7.infer` → each box under each class that scores from `MIN_SCORE`, best first."""
     decoded = decoded[decoded[:, 4] >= MIN_SCORE]
     table = decoded[:, 4:5] * decoded[:, 5:]
     scores, index = table.flatten().topk(min(int((table >= MIN_SCORE).sum()), _MOST_CANDIDATES * max_boxes))
     labels, boxes = index % table.shape[1], box_convert(decoded[index // table.shape[1], :4], "cxcywh", "xyxy")
-    kept = batched_nms(boxes, scores, labels, SCORING_IOU)[:max_boxes]
+    return Detections(*(x.cpu().numpy() for x in (boxes, scores, labels)))
+
+
+def suppress(proposed: Detections, max_boxes: int = 300, voting: float | None = None, least: float = 0) -> Detections:
+    """The best proposals after class-wise NMS, down to the score `least`. A higher one only cuts the list short.
+
+    With `voting`, each becomes the mean, by score, of its class's proposals that overlap it by more than that IoU.
+    """
+    boxes, scores, labels = map(torch.from_numpy, proposed)
+    end = np.count_nonzero(proposed.scores >= np.float64(least))
+    kept = batched_nms(boxes[:end], scores[:end], labels[:end], SCORING_IOU).sort().values[:max_boxes]
     best = boxes[kept]
     if voting is not None:
         votes = scores * (box_iou(best, boxes) > voting) * (labels[kept, None] == labels)
         best = (votes @ boxes + 1e-9 * best) / (votes.sum(1, keepdim=True) + 1e-9)  # a box without area has no vote
-    return Detections(*(x.cpu().numpy() for x in (best, scores[kept], labels[kept])))
+    return Detections(*(x.numpy() for x in (best, scores[kept], labels[kept])))
 
 
 def counted(found: Detections, threshold: float = THRESHOLD) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
+from visionkit.detection.boxes import counted
 from visionkit.detection.counting import RULE, Group
 from visionkit.detection.pipeline import DetectionPipeline, DetectionResult
 from visionkit.detection.prelabels import writing_labels
@@ -49,7 +50,7 @@ def write_predictions(
 
 def _coco_results(result: DetectionResult, ids: list[int]) -> Iterator[dict[str, Any]]:
     boxes, scores, labels = (column.tolist() for column in result.candidates)
-    kept, scale = set(result.kept.tolist()), result.mm_per_pixel
+    kept, scale = set(counted(result.candidates, result.threshold).tolist()), result.mm_per_pixel
     for position, ((x1, y1, x2, y2), score, label) in enumerate(zip(boxes, scores, labels, strict=True)):
         yield {
             "category_id": ids[label],

@@ -1,8 +1,9 @@
 """From an image to boxes and a count."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from visionkit.data.matching import without_companions
-from visionkit.detection.boxes import THRESHOLD, Detections, counted, suppress
+from visionkit.detection.boxes import THRESHOLD, Detections, counted, propose, suppress
 from visionkit.detection.geometry import Letterbox, sides
 from visionkit.detection.plots import draw_boxes
 from visionkit.errors import VisionkitError
@@ -23,20 +24,24 @@ from visionkit.runtime.pipeline import Frame, Pipeline, Result
 @dataclass
 class DetectionResult(Result):
     """What was counted, best first: `boxes` (N, 4) as x1, y1, x2, y2 in the image's pixels, `scores` (N,), and
-    `labels` (N,), which index `names`. `candidates` goes down to score 0.001, for average precision, and `kept`
-    holds the positions in it of those that count."""
+    `labels` (N,), which index `names`. Scores from `threshold` count. `find` gives the boxes down to any score."""
 
     boxes: np.ndarray
     scores: np.ndarray
     labels: np.ndarray
     names: list[str]
-    candidates: Detections = field(repr=False)
-    kept: np.ndarray = field(repr=False)
+    threshold: float = field(repr=False)
+    find: Callable[[float], Detections] = field(repr=False)
 
     @classmethod
-    def of(cls, candidates: Detections, names: list[str], threshold: float) -> "DetectionResult":
-        kept = counted(candidates, threshold)
-        return cls(*candidates.take(kept), names, candidates, kept)
+    def of(cls, find: Callable[[float], Detections], names: list[str], threshold: float) -> "DetectionResult":
+        found = find(threshold)
+        return cls(*found.take(counted(found, threshold)), names, threshold, find)
+
+    @cached_property
+    def candidates(self) -> Detections:
+        """The boxes down to score 0.001, for average precision. They cost more than the count, so they wait for use."""
+        return self.find(0)
 
     @property
     def count(self) -> int:
@@ -102,6 +107,12 @@ class DetectionPipeline(Pipeline[DetectionResult]):
         return image, (self.letterbox(size_of(image)).image(image),)
 
     def finish(self, output: Tensor, size_wh: tuple[int, int]) -> DetectionResult:
-        boxes, scores, labels = suppress(output, self.max_boxes, self.voting)
-        found = Detections(self.letterbox(size_wh).restore(boxes), scores, labels)
-        return DetectionResult.of(found.take(sides(found.boxes).min(1) > 0), self.names, self.threshold)
+        proposed = propose(output, self.max_boxes)
+        find = partial(_find, proposed, self.letterbox(size_wh), self.max_boxes, self.voting)
+        return DetectionResult.of(find, self.names, self.threshold)
+
+
+def _find(proposed: Detections, letterbox: Letterbox, max_boxes: int, voting: float | None, least: float) -> Detections:
+    boxes, scores, labels = suppress(proposed, max_boxes, voting, least)
+    found = Detections(letterbox.restore(boxes), scores, labels)
+    return found.take(sides(found.boxes).min(1) > 0)

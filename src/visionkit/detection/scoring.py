@@ -84,12 +84,16 @@ def score_files(predictions: Path, labels: Path, split: str | None) -> tuple[str
     scorer = DetectionScorer(names, threshold)
     for sample in samples:
         if sample.split in touched:
-            table = np.array(sorted(rows.get(sample.name, []), key=lambda row: -row[4])).reshape(-1, 6)
-            found = Detections(table[:, :4].astype(np.float32), table[:, 4].astype(np.float32), table[:, 5].astype(int))
-            scorer.add(sample, DetectionResult.of(found, names, threshold))
+            scorer.add(sample, _result(rows.get(sample.name, []), names, threshold))
     if not touched:
         raise VisionkitError(f"{labels} has no {split or 'labelled'} images.")
     return "+".join(sorted(name or "test" for name in touched)), {"": scorer.finish()}
+
+
+def _result(rows: list[list[float]], names: list[str], threshold: float) -> DetectionResult:
+    table = np.array(sorted(rows, key=lambda row: -row[4])).reshape(-1, 6)
+    found = Detections(table[:, :4].astype(np.float32), table[:, 4].astype(np.float32), table[:, 5].astype(int))
+    return DetectionResult.of(lambda _: found, names, threshold)
 
 
 def _threshold(file: Path, entries: list[dict[str, Any]]) -> float:
