@@ -13,6 +13,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+LEAST_TURN = 1.0  # seconds. Shorter work is repeated, since the last entrant's threads spin into the start of a turn
+
 
 class Entrant(NamedTuple):
     """`prepare(*arguments)` returns the work to time. It must stand at the top of a module in this folder."""
@@ -62,12 +64,13 @@ def _serve(module: str, function: str, arguments: str) -> None:
     work = getattr(importlib.import_module(module), function)(*json.loads(arguments))
     print(file=answers, flush=True)
     for _ in sys.stdin:
-        start = time.perf_counter()
-        work()
-        seconds = time.perf_counter() - start
+        start, repeats = time.perf_counter(), 0
+        while (spent := time.perf_counter() - start) < LEAST_TURN:
+            work()
+            repeats += 1
         own = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])  # getrusage's is inherited
         peak = max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-        print(json.dumps([seconds, peak / 1000]), file=answers, flush=True)
+        print(json.dumps([spent / repeats, peak / 1000]), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -52,11 +52,13 @@ def ultralytics(root: str) -> Callable[[], object]:
 
 
 def run(scratch: Path, rival: str | None) -> None:
-    for count, size_wh in ((COUNTS[0], (256, 192)), *((count, (640, 480)) for count in COUNTS)):
-        root = generated(scratch, count, size_wh)
-        entrants = {"Ultralytics": Entrant(ultralytics, (root,), rival)} if rival else {}
-        title, small = f"Reading {count:,} files of {size_wh[0]}×{size_wh[1]}", count == COUNTS[0]
-        contest(title, entrants | {"ours": Entrant(ours, (root,))}, rounds=3 if small else 1, warm=small)
+    for size_wh, counts in (((256, 192), COUNTS[:1]), ((640, 480), COUNTS)):
+        entrants = {}
+        for count in counts:
+            root = generated(scratch, count, size_wh)
+            entrants |= {f"Ultralytics, {count:,}": Entrant(ultralytics, (root,), rival)} if rival else {}
+            entrants |= {f"ours, {count:,}": Entrant(ours, (root,))}
+        contest(f"Reading files of {size_wh[0]}×{size_wh[1]}", entrants, warm=False)
 
 
 def memory(scratch: Path, _: str | None) -> None:
