@@ -13,6 +13,7 @@ from visionkit import VisionkitError
 from visionkit.media.depth import read_depth
 from visionkit.media.images import read_header, read_image, read_thumbnail
 from visionkit.media.masks import read_mask
+from visionkit.media.pixels import resize
 
 RGB = picture(0)
 GREY = np.asarray(Image.fromarray(RGB).convert("L"))
@@ -171,3 +172,11 @@ def test_masks_however_they_are_saved(tmp_path):
         assert np.array_equal(read_mask(put(tmp_path / name, content)), mask), name
     assert (read_mask(put(tmp_path / "soft_red.png", np.dstack([soft, black, black]))) != mask).sum() < 5
     assert not read_mask(put(tmp_path / "empty.jpg", black)).any()
+
+
+def test_a_large_depth_map_is_thinned_without_changing_what_the_network_sees():
+    large = cv2.resize(MILLIMETRES, (1920, 1080))
+    large[300:340, 500:900] = 0
+    thinned = read_depth(large, side=100)
+    assert thinned.shape == (216, 213)
+    assert np.abs(resize(thinned, (100, 100)) - resize(read_depth(large), (100, 100))).mean() < 0.005

@@ -54,5 +54,8 @@ def normalise_depth(raw: np.ndarray) -> np.ndarray:
     return values.take(nearest - 1)  # OpenCV numbers the measurements from 1, row by row
 
 
-def read_depth(source: Any, image: Header | None = None) -> np.ndarray:
-    return normalise_depth(read_raw_depth(source, image))
+def read_depth(source: Any, image: Header | None = None, side: int | None = None) -> np.ndarray:
+    """For a network input of `side`, a large map is first thinned to twice that or more, since holes fill slowly."""
+    raw = read_raw_depth(source, image)
+    rows, columns = (max(length // (2 * side), 1) if side else 1 for length in raw.shape)
+    return normalise_depth(np.ascontiguousarray(raw[rows // 2 :: rows, columns // 2 :: columns]))

@@ -102,4 +102,9 @@ def by_shape(items: Sequence[Sequence[np.ndarray]]) -> list[list[int]]:
 def to_inputs(stacked: Sequence[Tensor], device: torch.device) -> list[Tensor]:
     """(B, H, W, C) → (B, C, H, W) float32 in 0..1 on the device, channels-last in memory."""
     moved = (x.to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2) for x in stacked)
-    return [x / 255 if x.dtype == torch.uint8 else x for x in moved]
+    return [_scaled(x) if x.dtype == torch.uint8 else x for x in moved]
+
+
+def _scaled(x: Tensor) -> Tensor:
+    # After their work, torch's threads spin on the cores that another engine and the decoders need.
+    return torch.from_numpy(x.numpy() / np.float32(255)) if x.is_cpu else x / 255

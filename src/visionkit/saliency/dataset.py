@@ -44,9 +44,9 @@ class SaliencySample(Sample):
         """(H, W) bool, at the mask file's own size."""
         return read_mask(self.mask_path, self.header)
 
-    def depth(self) -> np.ndarray | None:
+    def depth(self, side: int | None = None) -> np.ndarray | None:
         """(H, W) float32 in 0..1, at the depth file's own size."""
-        return read_depth(self.depth_path, self.header) if self.depth_path else None
+        return read_depth(self.depth_path, self.header, side) if self.depth_path else None
 
 
 @dataclass(repr=False)

@@ -22,7 +22,7 @@ class SaliencyLoader(Loader[SaliencySample]):
     def load(self, sample: SaliencySample) -> Arrays:
         image = read_image(sample.path, sample.header)
         width, height = (min(side, round(HEADROOM * self.pipeline.size)) for side in size_of(image))
-        depth = sample.depth() if self.pipeline.depth else None
+        depth = sample.depth(self.pipeline.size) if self.pipeline.depth else None
         planes = image, np.zeros((1, 1), np.float32) if depth is None else depth, sample.mask() * np.uint8(255)
         return tuple(resize(plane, (width, height)) for plane in planes)
 

@@ -93,11 +93,12 @@ class SaliencyPipeline(Pipeline[SaliencyResult]):
                 raise FileError(frame.image, "has no depth map of the same name")
             source = only(source, "depth map")
         absent = isinstance(source, str) and source == NO_DEPTH
-        depth = np.zeros(square, np.float32) if absent else resize(read_depth(source, header), square)
+        depth = np.zeros(square, np.float32) if absent else resize(read_depth(source, header, self.size), square)
         return image, (resize(image, square), depth[..., None])
 
     def finish(self, output: Tensor, size_wh: tuple[int, int]) -> SaliencyResult:
-        return SaliencyResult(resize(output[0].contiguous().cpu().numpy(), size_wh).clip(0, 1))
+        enlarged = resize(output[0].cpu().numpy().copy(), size_wh)
+        return SaliencyResult(enlarged.clip(0, 1, out=enlarged))
 
 
 class _Candidates(list[Path]):
