@@ -32,6 +32,7 @@ def test_help_names_every_command_and_each_has_its_own(cli):
         ("train dataset.root=scans size=big", "size must be a whole number"),
         ("train dataset.root=scans minutes=-1", "minutes must be a number of at least"),
         ("train dataset.root=scans seed=0,1", "visionkit train -m"),
+        ("train dataset.root=scans compile=true gradient_checkpointing=true", "cannot be used together"),
         ("train dataset.root=scans model.width=[", "Could not read"),
         ("train dataset.root=scans pretrained=missing.safetensors", "neither true, false nor a file"),
         ("train dataset.root=scans pretrained=false trainer.accelerator=abacus", "abacus"),

@@ -180,3 +180,6 @@ def test_a_large_depth_map_is_thinned_without_changing_what_the_network_sees():
     thinned = read_depth(large, side=100)
     assert thinned.shape == (216, 213)
     assert np.abs(resize(thinned, (100, 100)) - resize(read_depth(large), (100, 100))).mean() < 0.005
+    sparse = np.zeros_like(large)
+    sparse[::10, ::9] = large[::10, ::9]
+    assert np.array_equal(read_depth(sparse, side=100), read_depth(sparse))

@@ -163,6 +163,8 @@ def check_ranges(config: Config) -> None:
         if value is not None and not (type(value) in (int, type(least)) and value >= least):
             kind = "a whole number" if type(least) is int else "a number"
             raise VisionkitError(f"{key} must be {kind} of at least {least}, not '{value}'.")
+    if flat.get("gradient_checkpointing") and flat.get("compile"):
+        raise VisionkitError("gradient_checkpointing and compile cannot be used together.")
 
 
 def require(config: Config, key: str, example: str) -> Any:

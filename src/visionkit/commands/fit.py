@@ -113,8 +113,6 @@ def build_modules(config: Config, index: Index[Any], start: Model | None = None)
     pipeline = replace(pipeline, **config["pipeline"])
     if start:
         index.notes.append(start_from(start, network, pipeline))
-    if config["gradient_checkpointing"] and config["compile"]:
-        raise VisionkitError("gradient_checkpointing and compile cannot be used together.")
     if config["gradient_checkpointing"]:
         checkpoint_gradients(network)
     if config["trainer"]["sync_batchnorm"] and process_count(config["trainer"]) > 1:
