@@ -23,7 +23,7 @@ __all__ = ["generate", "read_dataset"]
 
 LITE = "sacs_lite"
 SIZES = (256, 640)  # the least and most that are chosen from the data
-SMALL_BOX = 20  # pixels of input, which 19 in 20 boxes should reach
+SMALL_BOX = 27  # pixels of input, which 19 in 20 boxes should reach
 COUNTS = True
 WEIGHTLESS = ("activation", "exit_activation", "upsampling")
 QUALITY = "the mean IoU of each true and counted box with its best match"
