@@ -71,7 +71,7 @@ def compose(command: str, arguments: Arguments) -> Config:
         raise VisionkitError(f"The config cannot be resolved: {str(error).splitlines()[0]}") from error
     if params and "grid" in config:
         config["grid"] = {**params, **config["grid"]}
-    check_ranges(config)
+    check_values(config)
     return {"command": command, **{key: text for key, text in choices.items() if key == "experiments"}, **config}
 
 
@@ -156,7 +156,7 @@ def _check_type(key: str, value: Any, default: Any) -> None:
             raise VisionkitError(f"{key} must be {name}, not '{value}'.")
 
 
-def check_ranges(config: Config) -> None:
+def check_values(config: Config) -> None:
     flat = flatten(config)
     for key, least in _LEAST.items():
         value = flat.get(key)

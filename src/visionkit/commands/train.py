@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from visionkit.commands.arguments import Arguments, value_of
-from visionkit.commands.config import Config, check_ranges, override
+from visionkit.commands.config import Config, check_values, override
 from visionkit.commands.datasets import NAMING_KEYS, with_experiment
 from visionkit.commands.launch import refuse_outside_ranks, run_apart
 from visionkit.commands.runs import Run, create_run, refuse_used, save_config
@@ -103,7 +103,7 @@ def _changed(run: Run, changes: dict[str, str]) -> Config:
     override(config, changes)
     if bool(config["init"]) != began_trained:
         raise VisionkitError("When a run goes on, init= can only say where the file that it began from is now.")
-    check_ranges(config)
+    check_values(config)
     if changes.keys() & {"minutes", "trainer.max_epochs", "trainer.max_steps"}:
         settle_length(config, changes)
     if "pretrained" in changes:  # the checkpoint has the weights, but the network is built first

@@ -58,5 +58,8 @@ def read_depth(source: Any, image: Header | None = None, side: int | None = None
     """For a network input of `side`, a large map is first thinned to twice that or more, since holes fill slowly."""
     raw = read_raw_depth(source, image)
     rows, columns = (max(length // (2 * side), 1) if side else 1 for length in raw.shape)
-    thin = np.ascontiguousarray(raw[rows // 2 :: rows, columns // 2 :: columns])
-    return normalise_depth(thin if known(thin).mean() > 0.5 else raw)  # a sparse map, such as a lidar's, has no spare
+    if rows > 1 or columns > 1:
+        thin = np.ascontiguousarray(raw[rows // 2 :: rows, columns // 2 :: columns])
+        if known(thin).mean() > 0.5:  # a sparse map, such as a lidar's, has no measurement to spare
+            raw = thin
+    return normalise_depth(raw)

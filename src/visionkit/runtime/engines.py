@@ -14,6 +14,7 @@ from visionkit.errors import FileError, VisionkitError, require_choice
 from visionkit.runtime.libraries import import_onnxruntime, import_openvino
 from visionkit.runtime.machine import gains_from_bf16, keep_freed_memory
 from visionkit.runtime.network import Network
+from visionkit.runtime.pipeline import to_arrays
 
 ENGINES = ("torch", "compile", "openvino", "onnxruntime")
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -87,7 +88,7 @@ class OnnxEngine(Engine):
         self._names = [entry.name for entry in self._session.get_inputs()]
 
     def infer(self, *inputs: Tensor) -> Tensor:
-        feed = dict(zip(self._names, _arrays(inputs), strict=True))
+        feed = dict(zip(self._names, to_arrays(inputs), strict=True))
         return torch.from_numpy(self._session.run(None, feed)[0])
 
 
@@ -113,7 +114,7 @@ class OpenVinoEngine(Engine):
         fixed, count = inputs[0].shape[2:] == self._first_size, len(inputs[0])
         if (kind := (fixed, fixed and count > 1)) not in self._queues:
             self._queues[kind] = self._compile(inputs if fixed else (), min(count, self._threads) if fixed else 1)
-        queue, arrays = self._queues[kind], _arrays(inputs)
+        queue, arrays = self._queues[kind], to_arrays(inputs)
         outputs: dict[int, np.ndarray] = {}
         queue.set_callback(lambda request, i: outputs.update({i: request.get_output_tensor().data.copy()}))
         for i in range(count):
@@ -127,10 +128,6 @@ class OpenVinoEngine(Engine):
             model.reshape({i: [1, *x.shape[1:]] for i, x in enumerate(like)})
         compiled = openvino.Core().compile_model(model, "CPU", self._settings | {"NUM_STREAMS": streams})
         return openvino.AsyncInferQueue(compiled, streams)
-
-
-def _arrays(inputs: Sequence[Tensor]) -> list[np.ndarray]:
-    return [np.ascontiguousarray(x.cpu().numpy()) for x in inputs]  # by NumPy, for the reason that `to_inputs` gives
 
 
 def read_openvino(path: Path) -> Any:

@@ -15,6 +15,7 @@ from visionkit.runtime.engines import read_openvino
 from visionkit.runtime.libraries import import_onnxruntime, import_openvino
 from visionkit.runtime.model_file import CARD_KEY, ModelCard
 from visionkit.runtime.network import Network
+from visionkit.runtime.pipeline import to_arrays
 
 _INPUTS = ["image", "depth"]
 # What int8 covers. All else, such as box decoding and capsule routing, stays in floating point.
@@ -59,7 +60,7 @@ def write_openvino(path: Path, source: Path, card: ModelCard, calibration: Seque
         ignored = [op.get_friendly_name() for op in model.get_ops() if not _suits_int8(op)]
         model = nncf.quantize(
             model,
-            nncf.Dataset(calibration, lambda inputs: [x.contiguous().numpy() for x in inputs]),
+            nncf.Dataset(calibration, to_arrays),
             subset_size=len(calibration),
             preset=nncf.QuantizationPreset.MIXED,
             ignored_scope=nncf.Scope(names=ignored, validate=False),
@@ -79,7 +80,7 @@ def quantise_onnx(path: Path, calibration: Sequence[Sequence[Tensor]]) -> None:
     import_onnxruntime()
     from onnxruntime import quantization
 
-    feeds = ({name: x.contiguous().numpy() for name, x in zip(_INPUTS, own, strict=False)} for own in calibration)
+    feeds = (dict(zip(_INPUTS, to_arrays(own), strict=False)) for own in calibration)
     logging.disable(logging.WARNING)  # it advises steps that serve other kinds of model
     try:
         quantization.quantize_static(

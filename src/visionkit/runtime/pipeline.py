@@ -105,6 +105,11 @@ def to_inputs(stacked: Sequence[Tensor], device: torch.device) -> list[Tensor]:
     return [_scaled(x) if x.dtype == torch.uint8 else x for x in moved]
 
 
+def to_arrays(inputs: Sequence[Tensor]) -> list[np.ndarray]:
+    """The inputs as ONNX Runtime and OpenVINO take them. NumPy copies them, for the reason that `_scaled` gives."""
+    return [np.ascontiguousarray(x.cpu().numpy()) for x in inputs]
+
+
 def _scaled(x: Tensor) -> Tensor:
     # After their work, torch's threads spin on the cores that another engine and the decoders need.
     return torch.from_numpy(x.numpy() / np.float32(255)) if x.is_cpu else x / 255

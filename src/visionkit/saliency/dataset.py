@@ -45,7 +45,7 @@ class SaliencySample(Sample):
         return read_mask(self.mask_path, self.header)
 
     def depth(self, side: int | None = None) -> np.ndarray | None:
-        """(H, W) float32 in 0..1, at the depth file's own size."""
+        """(H, W) float32 in 0..1, at the depth file's own size, or thinned for a network input of `side`."""
         return read_depth(self.depth_path, self.header, side) if self.depth_path else None
 
 
