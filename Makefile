@@ -21,5 +21,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-all: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable '.[dev,onnx,openvino,slurm,video]'
+	$(BIN)/python -m pip install --editable '.[dev,onnx,openvino,optuna,slurm,video]'
 	touch $@ .venv/installed

@@ -25,9 +25,9 @@ from material import FULL, build, labelled
 from networks import example_batch
 
 import visionkit
-from visionkit.commands.config import instantiate
-from visionkit.commands.tasks import get_task
+from visionkit.config.compose import instantiate
 from visionkit.runtime.engines import TorchEngine
+from visionkit.tasks import get_task
 
 REHEARSE = "--rehearse" in sys.argv
 DEVICE, HALF = ("cpu", torch.bfloat16) if REHEARSE else ("cuda", torch.float16)
@@ -63,7 +63,7 @@ def in_turn(scratch: str, *works: Callable[[], object]) -> list[float]:
 
 def learns(task: str, scratch: str) -> dict[str, object]:
     """The lite model learns in mixed precision, and then scores alike on both devices and in reduced precision."""
-    data, metric = f"dataset.root={labelled(Path(scratch), task)}", get_task(task).TABLE_METRICS[0]
+    data, metric = f"dataset.root={labelled(Path(scratch), task)}", get_task(task).table_metrics[0]
     length = "trainer.max_steps=1" if REHEARSE else "trainer.max_epochs=40"
     run = visionkit.train(
         data, "pretrained=false", "size=128", length, f"trainer.accelerator={DEVICE}", f"output={scratch}/{task}_run"

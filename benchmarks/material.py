@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 import visionkit
-from visionkit.commands.arguments import Arguments
-from visionkit.commands.config import compose, instantiate
-from visionkit.commands.tasks import get_task
+from visionkit.config.arguments import Arguments
+from visionkit.config.compose import compose, instantiate
 from visionkit.detection.synthetic import scan
 from visionkit.media.images import write_image
 from visionkit.runtime.model_file import ModelCard, write_model
 from visionkit.saliency.synthetic import scene
+from visionkit.tasks import get_task
 from visionkit.training.optim import recalibrate
 
 # The original networks: "sacs" without the sac paper's changes is E6E.
@@ -30,7 +30,9 @@ def build(*words: str) -> tuple[dict[str, Any], Any, Any]:
     """An experiment's config, its network from a random start, and its pipeline."""
     torch.manual_seed(0)
     config = compose("train", Arguments.parse([*words, "pretrained=false"]))
-    return config, *get_task(config["task"]).build(None, instantiate(config["model"], _partial_=True), config["size"])
+    return config, *get_task(config["task"]).module_type.build(
+        None, instantiate(config["model"], _partial_=True), config["size"]
+    )
 
 
 def full_model(scratch: Path, name: str) -> Path:

@@ -12,16 +12,16 @@ from material import FULL, build, exported, full_model, labelled, pictures
 from torch.utils.flop_counter import FlopCounterMode
 
 import visionkit
-from visionkit.commands.arguments import Arguments
-from visionkit.commands.config import compose, instantiate
-from visionkit.commands.datasets import read_split_index
-from visionkit.commands.fit import build_modules
+from visionkit.config.arguments import Arguments
+from visionkit.config.compose import compose, instantiate
 from visionkit.detection import Targets
 from visionkit.runtime.machine import gains_from_bf16, keep_freed_memory
 from visionkit.runtime.pipeline import to_inputs
 from visionkit.training.data import Draw
 from visionkit.training.depthwise import speed_up_depthwise
 from visionkit.training.recompute import checkpoint_gradients
+from visionkit.workflows.datasets import read_split_index
+from visionkit.workflows.fit import build_modules
 
 TASKS = {"E6E": ("detection", 640), "LFSS": ("saliency", 384)}
 

@@ -11,7 +11,7 @@ from contest import Entrant, contest
 
 from visionkit.detection import DetectionMetrics
 from visionkit.saliency import SaliencyMetrics
-from visionkit.saliency.measures import weighted_f
+from visionkit.saliency.evaluation.measures import weighted_f
 from visionkit.saliency.synthetic import scene
 
 

@@ -10,11 +10,11 @@ from hypothesis import settings
 from safetensors.torch import load_file
 
 import visionkit
-from visionkit.commands.cli import main
-from visionkit.commands.runs import Run
+from visionkit.cli.main import main
 from visionkit.detection import YOLOv7, synthetic
-from visionkit.detection.official import from_official
+from visionkit.detection.network.official import from_official
 from visionkit.saliency import synthetic as scenes
+from visionkit.workflows.runs import Run
 
 # Sums depend on the number of threads, so with one the tiny models train alike on every machine and in every process.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -78,9 +78,10 @@ def rgbd(tmp_path_factory):
 
 
 def trained_once(tmp_path_factory, name, generate, *settings):
-    """A run that all of pytest's processes share."""
+    """A run that all of pytest's processes share. In the folder VISIONKIT_TEST_RUNS, it is kept for later test runs."""
     base = tmp_path_factory.getbasetemp()
-    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"{name}_run"
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    root = Path(os.environ.get("VISIONKIT_TEST_RUNS", base), f"{name}_run")
     with FileLock(f"{root}.lock"):
         if not root.exists():
             generate(root / "data", {"train": 64, "val": 9})

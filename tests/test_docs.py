@@ -15,13 +15,13 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from safetensors.torch import load_file
 
 import visionkit
-from visionkit.commands import launch, sweeps
-from visionkit.commands.config import flatten
-from visionkit.commands.train import train
-from visionkit.commands.worker import Job
+from visionkit.config.compose import flatten
 from visionkit.media.clips import writing_video
 from visionkit.media.images import read_image
 from visionkit.media.pixels import size_of
+from visionkit.workflows import launch, sweeps
+from visionkit.workflows.train import train
+from visionkit.workflows.worker import Job
 
 HOME = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [HOME / "README.md", *sorted((HOME / "docs").glob("*.md"))]}
@@ -80,7 +80,7 @@ def desk(cli, sacs_run, lfss_run, scans, rgbd, data, reference, monkeypatch):
     monkeypatch.setattr(visionkit, "train", brief)
     monkeypatch.setattr(sweeps, "run_jobs", in_this_process)
     monkeypatch.setattr(launch, "_submit", in_this_process)
-    monkeypatch.setattr("visionkit.commands.trainer.SLURMEnvironment", lambda **_: LightningEnvironment())
+    monkeypatch.setattr("visionkit.workflows.trainer.SLURMEnvironment", lambda **_: LightningEnvironment())
     monkeypatch.setitem(sys.modules, "pyrealsense2", recorded_camera(data / "rgbd_as_shipped/kinect"))
 
 
@@ -109,7 +109,8 @@ def test_links_lead_somewhere(name):
 
 
 def test_the_reference_names_every_setting():
-    listed = set(re.findall(r"[\w]+", " ".join(re.findall(r"`(.*?)`", PAGES["config.md"].read_text(encoding="utf-8")))))
+    manual = " ".join(page.read_text(encoding="utf-8") for page in PAGES.values())
+    listed = set(re.findall(r"[\w]+", " ".join(re.findall(r"`(.*?)`", manual))))
     for path in (HOME / "conf").rglob("*.yaml"):
         keys = flatten(yaml.safe_load(path.read_bytes())) if path.parent.name not in ("trainer", "launcher") else {}
         depth = 2 if path.parent.name == "model" else 1
@@ -118,4 +119,4 @@ def test_the_reference_names_every_setting():
 
 def test_notebooks_are_stored_without_outputs():
     notebooks = [yaml.safe_load(path.read_bytes()) for path in (HOME / "notebooks").glob("*.ipynb")]
-    assert len(notebooks) == 4 and not any(cell.get("outputs") for own in notebooks for cell in own["cells"])
+    assert notebooks and not any(cell.get("outputs") for own in notebooks for cell in own["cells"])

@@ -1,4 +1,4 @@
-from visionkit.commands.cli import main
+from visionkit.cli.main import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

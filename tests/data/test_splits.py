@@ -13,7 +13,7 @@ from visionkit import VisionkitError
 from visionkit.data.duplicates import Fingerprints
 from visionkit.data.groups import name_groups
 from visionkit.data.index import Index, Sample
-from visionkit.data.splits import make_splits, recall, remember
+from visionkit.data.splits import exclude_seen, make_splits, record_seen
 from visionkit.detection import read_dataset
 from visionkit.media.images import read_image
 
@@ -107,7 +107,7 @@ def test_a_picture_on_both_sides_is_listed_and_kept_out_of_the_test_score(tmp_pa
     assert [str(problem).removeprefix(f"{tmp_path}/") for problem in index.problems] == [
         "images/test/e.jpg: in test, is the same picture as images/train/b.png in train"
     ]
-    assert recall(index, remember(index)) == 1
+    assert exclude_seen(index, record_seen(index)) == 1
     assert [sample.name for sample in index.split("test")] == ["images/test/d.png"]
 
 
@@ -150,7 +150,7 @@ def test_recall_keeps_trained_animals_out_after_frames_are_added_and_renamed():
     held_out = {sample.name.split("_")[0] for sample in first.split("test")} | {"sow99"}
     later = index_of([*names, *(f"sow{sow}_new.bmp" for sow in (*range(10), 99))])
     later.samples.append(Sample(Path("copy.png"), "copy.png", fingerprint=first.split("train")[0].fingerprint))
-    left_out = recall(later, remember(first))
+    left_out = exclude_seen(later, record_seen(first))
     expected = [sample.name for sample in later.samples if sample.name.split("_")[0] in held_out]
     assert [sample.name for sample in later.split("test")] == expected
     assert left_out == len(later.samples) - len(expected)
@@ -176,7 +176,7 @@ def test_a_folder_that_has_grown_keeps_a_trained_models_images_where_they_were(t
     index = read_dataset(write_set(tmp_path, {f"{n}.png": BOX for n in range(20)}))
     make_splits(index)
     grown = read_dataset(write_set(tmp_path, {f"{n}.png": BOX for n in range(30)}))
-    make_splits(grown, seed=5, seen=remember(index))
+    make_splits(grown, seed=5, seen=record_seen(index))
     for split in ("train", "val"):
         assert {sample.name for sample in index.split(split)} <= {sample.name for sample in grown.split(split)}
     assert [len(own) for own in grown.splits.values()] == [18, 6, 6]

@@ -8,10 +8,11 @@ from PIL import Image
 from torchvision.transforms import AutoAugment, InterpolationMode
 from torchvision.transforms.autoaugment import _apply_op
 
-from visionkit.detection import DetectionAugment, augment
-from visionkit.detection.anchors import coverage, fit_anchors
-from visionkit.detection.autoaugment import apply_sub_policy, operate, policy
+from visionkit.detection import DetectionAugment
+from visionkit.detection.data import augment
+from visionkit.detection.data.autoaugment import apply_sub_policy, operate, policy
 from visionkit.detection.geometry import Labelled, Letterbox, warp
+from visionkit.detection.network.anchors import coverage, fit_anchors
 
 GEOMETRY = ["Rotate", "ShearX", "ShearY", "TranslateX", "TranslateY"]
 

@@ -8,9 +8,9 @@ from torchvision.ops import box_convert, complete_box_iou_loss
 
 from visionkit.blocks import fold
 from visionkit.detection import DetectionLoss, Targets, YOLOv7
-from visionkit.detection.assign import assign
-from visionkit.detection.boxes import propose, suppress
-from visionkit.detection.loss import complete_iou
+from visionkit.detection.network.assign import assign
+from visionkit.detection.network.loss import complete_iou
+from visionkit.detection.prediction.boxes import select_candidates, suppress
 from visionkit.saliency import saliency_loss
 
 
@@ -72,7 +72,7 @@ def test_decoded_output_is_the_official_codes(official, reference):
 @pytest.mark.parametrize("case", ["one_box_each", "crowded"])
 @pytest.mark.parametrize("most_pairs", [10**9, 1])
 def test_assignment_and_loss_are_the_official_codes(official, reference, case, most_pairs, monkeypatch):
-    monkeypatch.setattr("visionkit.detection.assign.MOST_PAIRS", most_pairs)
+    monkeypatch.setattr("visionkit.detection.network.assign.MOST_PAIRS", most_pairs)
     sample = load_file(reference / "yolov7" / "sample.safetensors")
     expected = json.loads((reference / "yolov7" / "expected.json").read_text())["loss"][case]
     rows = [sample[f"targets_{case}"][sample[f"targets_{case}"][:, 0] == image] for image in (0, 1)]
@@ -139,7 +139,7 @@ def test_voting_averages_a_box_with_its_close_neighbours_of_the_same_class():
         [46, 50, 40, 40, 0.8, 0, 1],
         [9, 9, 0, 0, 0.1, 1, 0],
     ]
-    boxes, scores, _ = suppress(propose(torch.tensor(rows)), voting=0.7)
+    boxes, scores, _ = suppress(select_candidates(torch.tensor(rows)), voting=0.7)
     torch.testing.assert_close(torch.tensor(boxes), torch.tensor([[31.0, 30, 71, 70], [26, 30, 66, 70], [9, 9, 9, 9]]))
     assert scores.tolist() == pytest.approx([0.9, 0.8, 0.1])
 
@@ -147,6 +147,6 @@ def test_voting_averages_a_box_with_its_close_neighbours_of_the_same_class():
 @pytest.mark.parametrize("seed", range(5))
 def test_a_higher_least_score_only_cuts_the_suppressed_list_short(seed):
     rows = torch.rand(900, 8, generator=torch.Generator().manual_seed(seed)) * torch.tensor([99] * 4 + [1] * 4)
-    whole, short = (suppress(propose(rows), voting=0.65, least=least) for least in (0, 0.6))
+    whole, short = (suppress(select_candidates(rows), voting=0.65, least=least) for least in (0, 0.6))
     assert 0 < len(short.scores) < len(whole.scores)
     torch.testing.assert_close(tuple(short), tuple(whole.take(whole.scores >= 0.6)))

@@ -13,7 +13,7 @@ from visionkit import VisionkitError
 from visionkit.media.depth import read_depth
 from visionkit.media.images import read_header, read_image, read_thumbnail
 from visionkit.media.masks import read_mask
-from visionkit.media.pixels import resize
+from visionkit.media.pixels import resize_image
 
 RGB = picture(0)
 GREY = np.asarray(Image.fromarray(RGB).convert("L"))
@@ -179,7 +179,7 @@ def test_a_large_depth_map_is_thinned_without_changing_what_the_network_sees():
     large[300:340, 500:900] = 0
     thinned = read_depth(large, side=100)
     assert thinned.shape == (216, 213)
-    assert np.abs(resize(thinned, (100, 100)) - resize(read_depth(large), (100, 100))).mean() < 0.005
+    assert np.abs(resize_image(thinned, (100, 100)) - resize_image(read_depth(large), (100, 100))).mean() < 0.005
     sparse = np.zeros_like(large)
     sparse[::10, ::9] = large[::10, ::9]
     assert np.array_equal(read_depth(sparse, side=100), read_depth(sparse))

@@ -9,12 +9,12 @@ import torch
 from helpers import SMALL_LFSS, picture, root_of
 
 import visionkit
-from visionkit.commands import export
 from visionkit.detection import DetectionPipeline, YOLOv7
 from visionkit.runtime.engines import OnnxEngine, TorchEngine
 from visionkit.runtime.export import write_onnx
 from visionkit.runtime.model_file import ModelCard
 from visionkit.saliency import LFSS, SaliencyPipeline
+from visionkit.workflows import export
 
 METRICS = {"sacs": "map50", "lfss": "s_measure"}
 

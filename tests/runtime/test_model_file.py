@@ -69,7 +69,7 @@ def test_pickles_are_refused_without_running(tmp_path):
 def test_help_loads_no_torch_and_prediction_no_lightning_or_hydra(sacs_run, lfss_run, tmp_path):
     program = f"""
 import sys, visionkit
-from visionkit.commands.cli import main
+from visionkit.cli.main import main
 main(["--help"])
 assert "torch" not in sys.modules
 import numpy, visionkit.blocks

@@ -9,11 +9,8 @@ from helpers import SMALL_LFSS
 from torch import nn
 
 from visionkit.blocks import Backbone
-from visionkit.commands import fit
-from visionkit.commands.arguments import Arguments
-from visionkit.commands.config import compose
-from visionkit.commands.datasets import read_split_index
-from visionkit.commands.runs import Run
+from visionkit.config.arguments import Arguments
+from visionkit.config.compose import compose
 from visionkit.detection import YOLOv7
 from visionkit.saliency import LFSS
 from visionkit.training.data import EpochSampler, ImageCache
@@ -22,6 +19,9 @@ from visionkit.training.muon import Muon
 from visionkit.training.optim import Cosine, Recipe, Triangle, WeightAverage, recalibrate
 from visionkit.training.recompute import checkpoint_gradients
 from visionkit.training.scanner import CheapScanner
+from visionkit.workflows import fit
+from visionkit.workflows.datasets import read_split_index
+from visionkit.workflows.runs import Run
 
 
 def test_the_papers_schedules():

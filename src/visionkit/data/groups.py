@@ -10,7 +10,7 @@ from visionkit.data.duplicates import Fingerprints
 from visionkit.data.index import Sample
 from visionkit.data.names import parts, place
 from visionkit.errors import VisionkitError
-from visionkit.media.files import fold
+from visionkit.media.files import canonical
 
 _ROBOFLOW_COPY = re.compile(r"_(jpe?g|png|bmp)\.rf\.\w+$")
 _SUBJECT = re.compile(r"(?<![a-z])(sow|pig|gilt|cow|ewe|mare|animal|patient|subject)[ _#-]?0*(\d+)")
@@ -49,7 +49,7 @@ def certain_groups(names: Sequence[str]) -> list[str]:
     """Groups that the names state outright: a numbered animal anywhere in the path, or Roboflow's source image."""
     groups = []
     for name in names:
-        if match := _SUBJECT.search(fold(name)):
+        if match := _SUBJECT.search(canonical(name)):
             groups.append(f"{match[1]}{match[2]}")
         else:
             stem = parts(name)[1]
@@ -59,11 +59,11 @@ def certain_groups(names: Sequence[str]) -> list[str]:
 
 def _guess(names: Sequence[str]) -> tuple[list[str], str]:
     """Numbered animals, or else the shortest start of the path that parts the images into enough groups."""
-    if sum(bool(_SUBJECT.search(fold(name))) for name in names) > len(names) / 2:
+    if sum(bool(_SUBJECT.search(canonical(name))) for name in names) > len(names) / 2:
         groups = certain_groups(names)
         return groups, f"the animal or subject in the path, such as '{Counter(groups).most_common(1)[0][0]}'"
     folders = [[name for name in place(parts(name)[0]).names if name not in _CLASS_WORDS] for name in names]
-    stems = (_FIELD.findall(_ROBOFLOW_COPY.sub("", fold(parts(name)[1]))) for name in names)
+    stems = (_FIELD.findall(_ROBOFLOW_COPY.sub("", canonical(parts(name)[1]))) for name in names)
     fields = [[*folder, *stem] for folder, stem in zip(folders, stems, strict=True)]
     passed_over, depth = "", min(map(len, folders), default=0)
     for length in range(1, max(map(len, fields), default=0) + 1):

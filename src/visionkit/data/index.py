@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from rich.console import Console
@@ -16,8 +16,9 @@ from visionkit.data.names import SPLITS, parts
 from visionkit.data.problems import Problems
 from visionkit.errors import VisionkitError
 from visionkit.media.files import existing, named_files
-from visionkit.media.images import Header, read_header, read_thumbnail
+from visionkit.media.images import Header, read_header, read_image, read_thumbnail
 from visionkit.progress import progress_bar
+from visionkit.reports.datasets import show_data
 
 MAX_IMAGES = 500_000
 UNREAD_SUFFIXES = {".avif", ".dcm", ".exr", ".gif", ".heic", ".heif", ".jp2", ".jxl"}
@@ -68,6 +69,20 @@ class Index(Generic[S]):
             turns[folder] += 1
             ranked.append((turns[folder], len(ranked), position))
         return [self.samples[position] for position in sorted(entry[2] for entry in sorted(ranked)[:count])]
+
+    def adapt(self, pipeline: Any) -> None:
+        """Make the labels fit a trained model's pipeline, or refuse."""
+
+    def describe(self) -> tuple[dict[str, Any], dict[str, list[dict[str, Any]]]]:
+        """Entries for `check`'s summary.json, and tables by title."""
+        return {}, {}
+
+    def draw(self, sample: S) -> np.ndarray:
+        """An RGB picture of a sample with its labels."""
+        return read_image(sample.path)
+
+    def _repr_html_(self) -> str:
+        return show_data(self)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self.samples)} images in {self.root})"

@@ -7,7 +7,7 @@ from pathlib import Path
 from visionkit.data.index import Index, S
 from visionkit.data.matching import Matcher
 from visionkit.data.names import SPLITS, parts
-from visionkit.media.files import PICTURE_SUFFIXES, fold
+from visionkit.media.files import PICTURE_SUFFIXES, canonical
 from visionkit.media.text import read_lines
 
 LIST_NAMES = {**{split: split for split in SPLITS}, "valid": "val", "validation": "val", "trainval": "train"}
@@ -17,7 +17,7 @@ _LIST_SUFFIX = re.compile(r"[_-]?(list|files|names|ids|set)$")
 
 def find_lists(files: dict[str, Path]) -> dict[str, str]:
     """The relative path of each list file, and its split. Beside a test.jpg, test.txt is that image's labels."""
-    stems = {name: _LIST_SUFFIX.sub("", fold(parts(name)[1])) for name in files if _LIST_START.search(name)}
+    stems = {name: _LIST_SUFFIX.sub("", canonical(parts(name)[1])) for name in files if _LIST_START.search(name)}
     listlike = [name for name, stem in stems.items() if stem in LIST_NAMES]
     pictures = {parts(name)[1] for name in listlike if parts(name)[2] in PICTURE_SUFFIXES}
     return {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from visionkit.data.names import parts, place, roles_of, strip_role
 from visionkit.errors import FileError
-from visionkit.media.files import IMAGE_SUFFIXES, fold
+from visionkit.media.files import IMAGE_SUFFIXES, canonical
 
 
 class Matcher:
@@ -33,7 +33,7 @@ class Matcher:
             self.folder_names.update(names)
 
     def _key(self, stem: str) -> str:
-        return strip_role(stem)[0] if self._loose else fold(stem)
+        return strip_role(stem)[0] if self._loose else canonical(stem)
 
     def candidates(self, name: str) -> list[str]:
         """The images whose stem and folders fit `name`."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from visionkit.media.files import fold
+from visionkit.media.files import canonical
 
 SPLITS = ("train", "val", "test")
 _SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation|val)?(?:set|data|dataset)?")
@@ -29,7 +29,7 @@ def words(name: str) -> list[str]:
     (['test', 'dataset', 'nju2k'], ['train', '2017'])
     """
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[a-z]{3})(?=\d{4})", " ", name)
-    return re.findall(r"[^\W_]+", fold(spaced))
+    return re.findall(r"[^\W_]+", canonical(spaced))
 
 
 class Place(NamedTuple):
@@ -85,7 +85,7 @@ def strip_role(stem: str) -> tuple[str, str | None]:
     >>> strip_role("10_01-05-11_Depth"), strip_role("rgb_004")
     (('10_01-05-11', 'depth'), ('004', 'image'))
     """
-    stem = fold(stem)
+    stem = canonical(stem)
     if match := _ROLE_SUFFIX.fullmatch(stem):
         return match[1], ROLES[match[2]]
     if match := _ROLE_PREFIX.fullmatch(stem):

@@ -132,12 +132,12 @@ def _list_leaks(index: Index[S], group: str) -> None:
             )
 
 
-def remember(index: Index[S]) -> dict[str, list[str]]:
+def record_seen(index: Index[S]) -> dict[str, list[str]]:
     """What a model file keeps of its data, for `recall`."""
     return {split: [sample.fingerprint.hex() for sample in index.split(split)] for split in SPLITS}
 
 
-def recall(index: Index[S], seen: Seen, group: str = "auto", list_twins: bool = False) -> int:
+def exclude_seen(index: Index[S], seen: Seen, group: str = "auto", list_twins: bool = False) -> int:
     """Keep what a model was trained on out of the test split. Returns how many images that takes out.
 
     In an unsplit folder, the images that the model knows go back to their splits. A new image is a test image, unless

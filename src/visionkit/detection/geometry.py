@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from visionkit.media.pixels import fitted_size, resize
+from visionkit.media.pixels import fitted_size, resize_image
 
 GREY = 114
 
@@ -64,7 +64,9 @@ class Letterbox(NamedTuple):
     def image(self, pixels: np.ndarray) -> np.ndarray:
         (width, height), (left, top) = self.scaled_wh, self._offset
         margins = top, self.padded_wh[1] - height - top, left, self.padded_wh[0] - width - left
-        return cv2.copyMakeBorder(resize(pixels, self.scaled_wh), *margins, cv2.BORDER_CONSTANT, value=(GREY,) * 3)
+        return cv2.copyMakeBorder(
+            resize_image(pixels, self.scaled_wh), *margins, cv2.BORDER_CONSTANT, value=(GREY,) * 3
+        )
 
     def boxes(self, boxes: np.ndarray) -> np.ndarray:
         """From the image's pixels to the input's."""

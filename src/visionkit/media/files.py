@@ -19,7 +19,7 @@ JUNK = frozenset({"__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini"})
 OUTPUT_MARKER = ".visionkit"  # marks our own output folders, whose pictures are never data
 
 
-def fold(name: str) -> str:
+def canonical(name: str) -> str:
     """A name as it is compared: macOS decomposes accents and Hangul, and Windows ignores case."""
     return unicodedata.normalize("NFC", name).casefold()
 

@@ -14,7 +14,7 @@ def size_of(pixels: np.ndarray) -> tuple[int, int]:
     return pixels.shape[1], pixels.shape[0]
 
 
-def resize(pixels: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
+def resize_image(pixels: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:
     """Bilinear, after halving by averages while the picture is twice too large, so that speckle does not alias."""
     while pixels.shape[1] >= 2 * size_wh[0] and pixels.shape[0] >= 2 * size_wh[1]:
         pixels = cv2.resize(pixels, (pixels.shape[1] // 2, pixels.shape[0] // 2), interpolation=cv2.INTER_LINEAR)
@@ -27,14 +27,14 @@ def fitted_size(size_wh: tuple[int, int], side: int) -> tuple[int, int]:
     return width, height
 
 
-def fit(pixels: np.ndarray, side: int) -> np.ndarray:
+def scale_to(pixels: np.ndarray, side: int) -> np.ndarray:
     """The picture with its longer side at `side`."""
-    return resize(pixels, fitted_size(size_of(pixels), side))
+    return resize_image(pixels, fitted_size(size_of(pixels), side))
 
 
 def shrink(pixels: np.ndarray, side: int) -> np.ndarray:
     """The picture with its longer side at most `side`."""
-    return fit(pixels, min(side, max(pixels.shape[:2])))
+    return scale_to(pixels, min(side, max(pixels.shape[:2])))
 
 
 def as_array(picture: Any) -> np.ndarray:

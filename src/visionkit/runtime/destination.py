@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from visionkit.media.files import fold
+from visionkit.media.files import canonical
 from visionkit.runtime.pipeline import Result
 
 SHOWN = 120  # pictures in a report, which bounds its size and the memory that it takes
@@ -39,12 +39,12 @@ def output_stems(names: Iterable[str]) -> dict[str, str]:
     {'a/1.png': 'a/1.png', 'b/1.png': 'b/1', 'a/1.jpg': 'a/1.jpg'}
     """
     short = {name: str(PurePosixPath(name).with_suffix("")) for name in names}
-    taken = {fold(str(folder)) for name in short for folder in PurePosixPath(name).parents}
-    uses, stems = Counter(map(fold, short.values())), {}
+    taken = {canonical(str(folder)) for name in short for folder in PurePosixPath(name).parents}
+    uses, stems = Counter(map(canonical, short.values())), {}
     for name, stem in short.items():
-        stem = (stem if uses[fold(stem)] == 1 and fold(stem) not in taken else name).replace("../", "")
-        while fold(stem) in taken:
+        stem = (stem if uses[canonical(stem)] == 1 and canonical(stem) not in taken else name).replace("../", "")
+        while canonical(stem) in taken:
             stem += "_"
-        taken.add(fold(stem))
+        taken.add(canonical(stem))
         stems[name] = stem
     return stems

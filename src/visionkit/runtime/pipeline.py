@@ -75,6 +75,9 @@ class Pipeline(ABC, Generic[R]):
     def finish(self, output: Tensor, size_wh: tuple[int, int]) -> R:
         """One image's row of `Network.infer` → the result in that image's pixels."""
 
+    def learn_from(self, images: Sequence[Path]) -> None:
+        """Record what prediction should know of the training images. Training calls this once, before it starts."""
+
     def notes(self, split: str) -> list[str]:
         """What a reader of scores on this split should know of the settings."""
         return []

@@ -68,7 +68,7 @@ class Scorer(ABC):
     def compute(self) -> tuple[dict[str, float], dict[str, Curve]]:
         """The metric's values and curves, over all processes."""
 
-    def tune(self) -> dict[str, Any]:
+    def tune(self, pipeline: Any) -> dict[str, Any]:
         """Choose the pipeline's settings that suit these results best, and score by them."""
         return {}
 

@@ -55,6 +55,10 @@ class TaskModule(LightningModule, ABC):
         norms = () if getattr(network, "inherited", ()) else network.modules()  # trained statistics are worth keeping
         self._momenta = {m: m.momentum for m in norms if isinstance(m, _BatchNorm) and m.momentum}
 
+    on_result: Callable[[Any, Any], None] | None = None
+    build: Any
+    start_from: Any
+
     @abstractmethod
     def new_scorer(self) -> Scorer: ...
 
@@ -117,9 +121,12 @@ class TaskModule(LightningModule, ABC):
             with torch.autocast(self.device.type, enabled=False):
                 for sample, output in zip(batch.targets, outputs, strict=True):
                     if sample:
-                        self._scorer.add(sample, self.pipeline.finish(output, sample.header.size_wh))
+                        result = self.pipeline.finish(output, sample.header.size_wh)
+                        self._scorer.add(sample, result)
+                        if self.on_result:
+                            self.on_result(sample, result)
 
     def on_validation_epoch_end(self) -> None:
         if self.recipe:
-            self.pipeline = replace(self.pipeline, **self._scorer.tune())
+            self.pipeline = replace(self.pipeline, **self._scorer.tune(self.pipeline))
         self.scores = self._scorer.finish()

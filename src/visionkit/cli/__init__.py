@@ -1,0 +1,1 @@
+"""The `visionkit` command. Nothing else reads the terminal's arguments."""

@@ -1,1 +1,0 @@
-"""One file per command. The command line and the Python functions take the same `key=value` arguments."""

@@ -1,0 +1,1 @@
+"""From `key=value` words and Python keywords to one plain config, through Hydra."""

@@ -1,0 +1,1 @@
+"""Reading a dataset, and augmenting it for training."""

@@ -1,0 +1,118 @@
+"""From an image to boxes and a count."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from visionkit.data.matching import without_companions
+from visionkit.detection.geometry import Letterbox, sides
+from visionkit.detection.plots import draw_boxes
+from visionkit.detection.prediction.boxes import THRESHOLD, Detections, counted, select_candidates, suppress
+from visionkit.errors import VisionkitError
+from visionkit.media.images import read_image
+from visionkit.media.pixels import size_of
+from visionkit.reports.pages import Section, embed, render
+from visionkit.runtime.pipeline import Frame, Pipeline, Result
+
+
+@dataclass
+class DetectionResult(Result):
+    """What was counted, best first: `boxes` (N, 4) as x1, y1, x2, y2 in the image's pixels, `scores` (N,), and
+    `labels` (N,), which index `names`. Scores from `threshold` count. `find` gives the boxes down to any score."""
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    labels: np.ndarray
+    names: list[str]
+    threshold: float = field(repr=False)
+    find: Callable[[float], Detections] = field(repr=False)
+
+    @classmethod
+    def of(cls, find: Callable[[float], Detections], names: list[str], threshold: float) -> "DetectionResult":
+        found = find(threshold)
+        return cls(*found.take(counted(found, threshold)), names, threshold, find)
+
+    @cached_property
+    def candidates(self) -> Detections:
+        """The boxes down to score 0.001, for average precision. They cost more than the count, so they wait for use."""
+        return self.find(0)
+
+    @property
+    def count(self) -> int:
+        return len(self.boxes)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The count of each class."""
+        found = Counter(self.labels.tolist())
+        return {name: found[label] for label, name in enumerate(self.names)}
+
+    @property
+    def sizes_mm(self) -> np.ndarray | None:
+        """(N, 2) widths and heights in millimetres, if the scale is known."""
+        return sides(self.boxes) * self.mm_per_pixel if self.mm_per_pixel else None
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A row for each counted box."""
+        rows = [
+            {"class": self.names[label], "score": round(score, 3)}
+            | {key: round(x, 1) for key, x in zip(("x1", "y1", "x2", "y2"), box, strict=True)}
+            for box, score, label in zip(self.boxes.tolist(), self.scores.tolist(), self.labels, strict=True)
+        ]
+        for row, (width, height) in zip(rows, [] if self.sizes_mm is None else self.sizes_mm.tolist(), strict=False):
+            row |= {"width_mm": round(width, 2), "height_mm": round(height, 2)}
+        return rows
+
+    def _repr_html_(self) -> str:
+        return render([Section(pictures=[(self.name, embed(self.plot(), 592))], table=self.rows())])
+
+    def draw(self, image: np.ndarray) -> np.ndarray:
+        return draw_boxes(image, self.boxes, self.labels, self.names, self.scores)
+
+
+@dataclass
+class DetectionPipeline(Pipeline[DetectionResult]):
+    """Images are letterboxed to `stride`. `ids` are the classes' ids in the training labels.
+
+    Scores from `threshold` count. `max_boxes` and `voting` are those of `suppress`.
+    """
+
+    names: list[str]
+    ids: list[int]
+    threshold: float = THRESHOLD
+    max_boxes: int = 300
+    stride: int = 64
+    voting: float | None = None
+
+    def letterbox(self, size_wh: tuple[int, int]) -> Letterbox:
+        return Letterbox(size_wh, self.size, self.stride)
+
+    def notes(self, split: str) -> list[str]:
+        caution = " Training chooses that on val, where the count's errors are therefore optimistic."
+        return [f"Boxes count from score {self.threshold:g}.{caution * (split == 'val')}"]
+
+    def frames(self, images: dict[str, Path], depth: Any) -> Iterator[Frame]:
+        return super().frames(without_companions(images), depth)
+
+    def prepare(self, frame: Frame) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        if frame.depth is not None and str(frame.depth) != "none":
+            raise VisionkitError("This model finds boxes in images, and takes no depth.")
+        image = read_image(frame.image)
+        return image, (self.letterbox(size_of(image)).image(image),)
+
+    def finish(self, output: Tensor, size_wh: tuple[int, int]) -> DetectionResult:
+        proposed = select_candidates(output, self.max_boxes)
+        find = partial(_find, proposed, self.letterbox(size_wh), self.max_boxes, self.voting)
+        return DetectionResult.of(find, self.names, self.threshold)
+
+
+def _find(proposed: Detections, letterbox: Letterbox, max_boxes: int, voting: float | None, least: float) -> Detections:
+    boxes, scores, labels = suppress(proposed, max_boxes, voting, least)
+    found = Detections(letterbox.restore(boxes), scores, labels)
+    return found.take(sides(found.boxes).min(1) > 0)

@@ -1,0 +1,149 @@
+"""`visionkit.load`: one of our model files, an official one, or an export, ready to predict."""
+
+import copy
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from visionkit.errors import FileError, VisionkitError, require_choice
+from visionkit.media.files import existing
+from visionkit.runtime.engines import (
+    ENGINES,
+    Engine,
+    OnnxEngine,
+    OpenVinoEngine,
+    TorchEngine,
+    for_inference,
+    precision_name,
+)
+from visionkit.runtime.export import read_export_card, write_onnx
+from visionkit.runtime.machine import find_device
+from visionkit.runtime.model_file import ModelCard, read_model
+from visionkit.runtime.network import Network
+from visionkit.runtime.pipeline import Pipeline
+from visionkit.runtime.predictor import Predictor
+from visionkit.tasks import get_task
+
+_EXPORTS = {".onnx": ("onnxruntime", "openvino"), ".xml": ("openvino",)}  # the engines for each, its default first
+
+
+def load(
+    weights: str | Path,
+    device: str = "auto",
+    network: Network | None = None,
+    engine: str = "auto",
+    precision: str = "auto",
+    size: int | None = None,
+    threshold: float | None = None,
+) -> Predictor[Any]:
+    """Open a model for prediction. This runs no code from the file and downloads nothing.
+
+    Args:
+        weights: A model.safetensors, an export, the folder that holds either, or an official YOLOv7-E6E .pt file.
+        device: auto, cpu or cuda.
+        network: An instance of your own network class, if the model was trained with one.
+        engine: torch, compile, openvino or onnxruntime. By default torch, or the one that an export was made for.
+        precision: float32, bfloat16 or float16. By default the fastest that the hardware has for this network.
+        size: Another length for the input's longer side.
+        threshold: Another score from which a detector counts boxes.
+    """
+    return ModelFile.open(weights, size=size, threshold=threshold).predictor(engine, precision, device, network)
+
+
+def load_network(weights: str | Path, network: Network | None = None) -> Network:
+    """The whole network of a model file, in evaluation mode and not folded, to look inside or to build on."""
+    return ModelFile.open(weights).network(network)
+
+
+@dataclass
+class ModelFile:
+    """A model file of any kind. An export has no `weights`."""
+
+    path: Path
+    card: ModelCard
+    weights: dict[str, Tensor] | None = None
+
+    @classmethod
+    def open(cls, given: str | Path, **settings: Any) -> "ModelFile":
+        """`settings` that are not None replace those of the file's pipeline."""
+        if not 0 < (settings.get("threshold") or 1) <= 1:
+            raise VisionkitError(f"threshold must be a score from 0 to 1, not {settings['threshold']}.")
+        path = existing(given)
+        if path.is_dir():
+            names = [path / f"model{suffix}" for suffix in (".safetensors", *_EXPORTS)]
+            path = existing(next((name for name in names if name.exists()), names[0]))
+        if path.suffix.lower() in _EXPORTS:
+            model = cls(path, read_export_card(path))
+        elif path.suffix.lower() in (".pt", ".pth"):
+            from visionkit.detection.network.official import read_official
+
+            model = cls(path, *read_official(path))
+        else:
+            model = cls(path, *read_model(path))
+        settings = {key: value for key, value in settings.items() if value is not None}
+        if unknown := settings.keys() - model.card.pipeline.keys():
+            raise VisionkitError(f"{path} is a {model.card.task} model, which has no {min(unknown)}.")
+        model.card = replace(model.card, pipeline={**model.card.pipeline, **settings})
+        return model
+
+    def pipeline(self) -> Pipeline[Any]:
+        try:
+            return get_task(self.card.task).pipeline_type(**self.card.pipeline)
+        except TypeError as error:
+            raise FileError(self.path, "is not a visionkit model") from error
+
+    def tensors(self) -> dict[str, Tensor]:
+        if self.weights is None:
+            raise FileError(
+                self.path, "is an export, which can only predict. Give the model.safetensors that it came from"
+            )
+        return self.weights
+
+    def network(self, own: Network | None = None) -> Network:
+        weights, network_type = self.tensors(), get_task(self.card.task).network_type
+        if own is None and self.card.network != network_type.__name__:
+            raise FileError(
+                self.path, f"holds a {self.card.network}, which is not ours. Use visionkit.load(file, network=…)"
+            )
+        try:
+            network = network_type(**self.card.arguments, pretrained=False) if own is None else copy.deepcopy(own)
+            missing, unexpected = network.load_state_dict(weights, strict=False)
+            if faults := [*unexpected, *(key for key in missing if not key.startswith(network.training_only))]:
+                raise ValueError(f"{len(faults)} tensors are missing or unknown, such as {faults[0]}")
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise FileError(self.path, f"does not fit the network: {' '.join(str(error).split())[:200]}") from error
+        return network.eval()
+
+    def engine(
+        self, name: str = "auto", precision: str = "auto", device_type: str = "cpu", own: Network | None = None
+    ) -> Engine:
+        """An engine on the CPU, made ready for a device of `device_type`."""
+        name, fitting = {"onnx": "onnxruntime"}.get(name, name), _EXPORTS.get(self.path.suffix.lower(), ENGINES)
+        require_choice(f"engine for {self.path.name}:", name, ("auto", *fitting))
+        if precision == "int8":
+            raise VisionkitError(
+                "int8 needs calibration: visionkit export format=openvino precision=int8 dataset.root=DIR"
+            )
+        name, precision = fitting[0] if name == "auto" else name, precision_name(precision)
+        if name in ("torch", "compile"):
+            return TorchEngine(self.network(own), precision, device_type, compiled=name == "compile")
+        engine_type = OpenVinoEngine if name == "openvino" else OnnxEngine
+        if self.weights is None:
+            return engine_type(self.path, precision)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            write_onnx(
+                Path(folder, "model.onnx"), for_inference(self.network(own)), self.pipeline().example(), self.card
+            )
+            return engine_type(Path(folder, "model.onnx"), precision)
+
+    def predictor(self, engine: str, precision: str, device: str, own: Network | None = None) -> Predictor[Any]:
+        place = find_device(device)
+        built = self.engine(engine, precision, place.type, own)
+        if not isinstance(built, TorchEngine) and place.type != "cpu" and device != "auto":
+            raise VisionkitError(
+                "OpenVINO and ONNX Runtime run on the CPU here. For a GPU, use engine=torch or compile."
+            )
+        return Predictor(built, self.pipeline(), place if isinstance(built, TorchEngine) else "cpu")

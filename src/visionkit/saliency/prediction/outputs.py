@@ -1,0 +1,25 @@
+"""The maps, masks, cut-outs and report that `predict` writes for a saliency model."""
+
+from collections.abc import Iterable
+
+from visionkit.media.images import write_image
+from visionkit.reports.pages import Section, embed
+from visionkit.runtime.destination import SHOWN, Destination
+from visionkit.saliency.prediction.pipeline import SaliencyPipeline, SaliencyResult
+
+
+def write_predictions(
+    results: Iterable[SaliencyResult], destination: Destination, pipeline: SaliencyPipeline
+) -> tuple[str, list[Section]]:
+    written, pictures = 0, list[tuple[str, str]]()
+    for result in results:
+        name = f"{destination.stem(result)}.png"
+        write_image(destination.folder / "maps" / name, result.levels)
+        written += 1
+        if destination.pictures:
+            write_image(destination.folder / "masks" / name, result.mask)
+            write_image(destination.folder / "cutouts" / name, result.cutout())
+            if len(pictures) < SHOWN and not result.frame:
+                pictures.append((f"{result.name}: {result.mask.mean():.0%} salient", embed(result.plot(), 480)))
+    note = f"What is not salient is dimmed. Up to {SHOWN} files are shown, and of a clip its first frame."
+    return f"Saliency maps of {written} image(s)", [Section("Pictures", [note] if pictures else [], pictures=pictures)]
