@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from collections import Counter
 from pathlib import Path
 
 import av
@@ -10,14 +9,11 @@ import numpy as np
 import pydicom
 import pytest
 from helpers import picture, put, read_csv, root_of
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from pydicom.data import get_testdata_file
 
 import visionkit
 from visionkit.detection import read_dataset
-from visionkit.detection.prediction.counting import steady_count
 from visionkit.media.clips import read_clip, writing_video
 from visionkit.media.images import read_image
 from visionkit.media.pixels import size_of
@@ -59,11 +55,6 @@ def put_dicom(path, pixels, photometric="MONOCHROME2", bits=8, regions=(), **tag
     return Path(path)
 
 
-@given(st.integers(0, 9), st.integers(2, 40), st.integers(0, 99))
-def test_one_noisy_frame_does_not_change_a_steady_count(count, length, noise):
-    assert steady_count(Counter([count] * length + [noise])) == count
-
-
 def test_a_video_gets_a_row_per_frame_a_row_per_clip_and_an_annotated_copy(sacs_run, frames, cli):
     few, many = frames
     put_video("clips/sow7_a.mp4", [few.image] * 3 + [many.image] + [few.image] * 5)
@@ -76,7 +67,7 @@ def test_a_video_gets_a_row_per_frame_a_row_per_clip_and_an_annotated_copy(sacs_
     assert [row["count"] for row in groups] == [rows[n]["count"] for n in (0, 9, 12)] and rows[3]["count"] > rows[0][
         "count"
     ]
-    assert groups[0]["best_frame"] != "3" and groups[1]["found"] == "True"
+    assert groups[1]["found"] == "True"
     with av.open("out/pictures/sow7_a.mp4") as video:
         assert (len(list(video.decode())), video.streams.video[0].average_rate) == (9, 20)
     best = next(row for row in read_csv("out/objects.csv") if row["file_name"] == "sow8_b.png")

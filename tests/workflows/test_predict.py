@@ -1,16 +1,19 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from helpers import picture, put, read_csv, root_of
+from helpers import SIZE, picture, put, read_csv, root_of
 from PIL import Image
 
 import visionkit
 from visionkit.detection import read_dataset
+from visionkit.media.clips import writing_video
 from visionkit.media.images import read_image
+from visionkit.runtime.destination import Destination
 
 
 def counts(folder):
@@ -140,3 +143,54 @@ def test_a_cheap_scanner_lowers_the_score_whatever_the_batch_size(sacs_run, tmp_
 def test_a_saliency_model_refuses_what_only_serves_counting(setting, lfss_run, cli):
     outcome = cli("predict", f"weights={lfss_run.dir}", f"source={root_of(lfss_run)}/val/RGB", "depth=none", setting)
     assert outcome.code and f"takes no {setting.partition('=')[0]}=" in outcome.err
+
+
+@pytest.mark.parametrize("task", ["sacs", "lfss"])
+def test_a_very_wide_picture_and_very_long_names_are_written(task, request, cli):
+    for name in ("wide.png", "a" * 246 + ".png", "b" * 251 + ".png", "b" * 251 + ".bmp"):
+        put(Path("scans", name), picture(0, (70_000, 20)) if name == "wide.png" else picture(1))
+    weights = request.getfixturevalue(f"{task}_run").dir
+    run = visionkit.predict(weights=weights, source=Path("scans"), depth="none", output=Path("out"))
+    assert len(list((run.dir / "pictures").iterdir())) == 4
+
+
+@pytest.mark.parametrize(("task", "folder"), [("sacs", "pictures"), ("sacs", "labelled/images"), ("lfss", "maps")])
+def test_files_that_cannot_be_written_cost_no_others(task, folder, request, cli, monkeypatch):
+    for name in ("a/1.png", "b/1.png"):
+        put(Path("scans", name), picture(0))
+    with writing_video(Path("scans/a/clip.mp4"), 25, SIZE) as add:
+        for _ in range(3):
+            add(picture(0))
+
+    def obstructed(*arguments):
+        put(Path("out", folder, "a"), "a file where a folder is needed")
+        return Destination(*arguments)
+
+    monkeypatch.setattr("visionkit.workflows.predict.Destination", obstructed)
+    weights, labels = request.getfixturevalue(f"{task}_run").dir, "yolo" if task == "sacs" else "null"
+    outcome = cli("predict", f"weights={weights}", "source=scans", "depth=none", f"labels={labels}", "output=out")
+    assert outcome.code == 1 and outcome.err.count("could not be written") == 2
+    assert list(Path("out", folder, "b").iterdir()) and "could not be written" in Path("out/report.html").read_text()
+    if task == "sacs":
+        assert len(read_csv("out/counts.csv")) == 5
+
+
+@pytest.mark.parametrize("scale", [float("inf"), float("nan"), -1.0])
+def test_a_scale_that_is_no_length_is_refused(scale, sacs_run, cli):
+    put(Path("a.png"), picture(0))
+    outcome = cli("predict", f"weights={sacs_run.dir}", "source=a.png", f"mm_per_pixel={scale}")
+    assert outcome.code == 1 and "mm_per_pixel must be" in outcome.err
+    model = visionkit.load(sacs_run.dir)
+    for call in (model.predict, model.stream):
+        with pytest.raises(visionkit.VisionkitError, match="mm_per_pixel must be"):
+            call("a.png", mm_per_pixel=scale)
+
+
+def test_large_pictures_make_smaller_batches(sacs_run, tmp_path, monkeypatch):
+    for number in range(7):
+        put(tmp_path / f"{number}.png", picture(number))
+    model = visionkit.load(sacs_run.dir)
+    monkeypatch.setattr("visionkit.runtime.predictor.BATCH_BYTES", 3 * picture(0).nbytes)
+    with mock.patch.object(model.engine, "infer", wraps=model.engine.infer) as infer:
+        assert len(list(model.stream(tmp_path))) == 7
+    assert [len(call.args[0]) for call in infer.call_args_list] == [3, 3, 1]

@@ -1,14 +1,18 @@
 """Where one call of `predict` writes, and under which names."""
 
+import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from visionkit.errors import FileError
 from visionkit.media.files import canonical
 from visionkit.runtime.pipeline import Result
 
 SHOWN = 120  # pictures in a report, which bounds its size and the memory that it takes
+_LONGEST_STEM = 250  # bytes: file systems allow 255, and the suffix needs room
 
 
 @dataclass
@@ -16,6 +20,7 @@ class Destination:
     """`sources` are the input files, and `groups` their clips or animals, both by the results' names.
 
     `pictures` is whether to write more than the bare results. `labels` is a format in which to write them as labels.
+    `unwritten` holds the first failure to write for each input file.
     """
 
     folder: Path
@@ -23,6 +28,7 @@ class Destination:
     groups: Mapping[str, str]
     pictures: bool = True
     labels: str | None = None
+    unwritten: dict[str, FileError] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.stems = output_stems(self.sources)
@@ -30,6 +36,14 @@ class Destination:
     def stem(self, result: Result) -> str:
         """A relative path that is this result's own. A clip's frames lie in a folder."""
         return self.stems[result.name] + ("" if result.frame is None else f"/{result.frame:06}")
+
+    @contextmanager
+    def attempt(self, name: str) -> Iterator[None]:
+        """Write some of one input's files. A failure is noted, and costs neither the other files nor the tables."""
+        try:
+            yield
+        except FileError as error:
+            self.unwritten.setdefault(name, FileError(error.file, error.reason))
 
 
 def output_stems(names: Iterable[str]) -> dict[str, str]:
@@ -43,8 +57,16 @@ def output_stems(names: Iterable[str]) -> dict[str, str]:
     uses, stems = Counter(map(canonical, short.values())), {}
     for name, stem in short.items():
         stem = (stem if uses[canonical(stem)] == 1 and canonical(stem) not in taken else name).replace("../", "")
+        stem, repeats = _shortened(stem, _LONGEST_STEM), 0
         while canonical(stem) in taken:
-            stem += "_"
+            repeats += 1
+            stem = _shortened(stem.removesuffix(f"_{repeats - 1}"), _LONGEST_STEM - 8) + f"_{repeats}"
         taken.add(canonical(stem))
         stems[name] = stem
     return stems
+
+
+def _shortened(stem: str, size: int) -> str:
+    while len(os.fsencode(stem.rpartition("/")[2])) > size:
+        stem = stem[:-1]
+    return stem

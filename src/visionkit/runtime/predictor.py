@@ -1,6 +1,7 @@
 """A trained network, ready for images."""
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -12,12 +13,14 @@ import torch
 from visionkit.errors import FileError, VisionkitError
 from visionkit.media.clips import read_clip
 from visionkit.media.files import existing, find_sources, is_clip
+from visionkit.media.images import read_header
 from visionkit.media.pixels import size_of
 from visionkit.runtime.engines import Engine
 from visionkit.runtime.pipeline import Frame, Pipeline, R, by_shape, stack, to_inputs
 
 _Prepared = tuple[Frame, np.ndarray, tuple[np.ndarray, ...]]
 T = TypeVar("T")
+BATCH_BYTES = 200_000_000  # of decoded RGB pixels. A batch ends with the picture that reaches it
 
 
 class UnreadableFiles(VisionkitError):
@@ -36,6 +39,7 @@ class Predictor(Generic[R]):
 
     def predict(self, image: Any, depth: Any = None, mm_per_pixel: float | None = None) -> R:
         """The result for one image. It and `depth` may be a path, a PIL image, an RGB array or a tensor."""
+        check_scale(mm_per_pixel)
         frame, *more = islice(_unfold(_frame(0, (image, depth))), 2)
         if more:
             raise VisionkitError(f"{image} has several frames. Use `for result in model.stream(path)`.")
@@ -58,6 +62,7 @@ class Predictor(Generic[R]):
         A file that cannot be read does not stop the others: `UnreadableFiles` names all of them at the end.
         Batches have 8 frames, but 1 from an iterable without a length, which may be a live camera.
         """
+        check_scale(mm_per_pixel)
         batch_size = batch_size or (8 if isinstance(source, Path | Sized) else 1)
         if isinstance(source, str | Path):
             return self.run(self.pipeline.frames(find_sources(source), depth), batch_size, mm_per_pixel)
@@ -86,7 +91,8 @@ class Predictor(Generic[R]):
                 return None
 
         with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as readers:
-            batches = ([*filter(None, readers.map(prepare, own))] for own in batched(unfolded(), batch_size))
+            waiting = batched(unfolded(), batch_size, _decoded_bytes)
+            batches = ([*filter(None, readers.map(prepare, own))] for own in waiting)
             for batch in ahead(batches) if read_ahead else batches:
                 yield from self._run(batch, mm_per_pixel)
         if failures:
@@ -107,6 +113,11 @@ class Predictor(Generic[R]):
         return [results[position] for position in range(len(batch))]
 
 
+def check_scale(mm_per_pixel: float | None) -> None:
+    if mm_per_pixel is not None and not 0 < mm_per_pixel < 1e9:
+        raise VisionkitError(f"mm_per_pixel must be a finite number above 0, such as 0.3, not {mm_per_pixel}.")
+
+
 def _frame(position: int, pair: tuple[Any, ...]) -> Frame:
     if len(pair) != 2:
         raise VisionkitError(f"Expected an image or an (image, depth) pair, but got a tuple of {len(pair)}.")
@@ -124,9 +135,25 @@ def _unfold(frame: Frame) -> Iterator[Frame]:
         yield frame._replace(image=pixels, number=None if clip.length == 1 else number, clip=clip)
 
 
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, size)):
+def _decoded_bytes(frame: Frame) -> int:
+    if not isinstance(frame.image, str | Path):
+        return getattr(frame.image, "nbytes", 0)
+    try:
+        return 3 * math.prod(read_header(Path(frame.image)).size_wh)
+    except FileError:  # reading the picture reports it
+        return 0
+
+
+def batched(items: Iterable[T], size: int, bytes_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Lists of `size` items, or of fewer where they reach `BATCH_BYTES`."""
+    batch, held = [], 0
+    for item in items:
+        batch.append(item)
+        held += bytes_of(item)
+        if len(batch) == size or held >= BATCH_BYTES:
+            yield batch
+            batch, held = [], 0
+    if batch:
         yield batch
 
 

@@ -3,32 +3,57 @@
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain, groupby
+from pathlib import Path
+from typing import Literal
 
 from visionkit.config.arguments import Arguments
-from visionkit.config.compose import compose, require
+from visionkit.config.compose import Config, compose, require
 from visionkit.data.groups import name_groups
 from visionkit.errors import VisionkitError, require_choice
 from visionkit.media.clips import require_decoder, writing_video
 from visionkit.media.files import find_sources, is_clip
 from visionkit.media.images import write_image
-from visionkit.media.pixels import size_of
+from visionkit.media.pixels import shrink, size_of
 from visionkit.models import ModelFile
 from visionkit.progress import progress_bar
 from visionkit.reports.pages import write_page
 from visionkit.reports.terminal import console, say, say_some
 from visionkit.runtime.destination import Destination
 from visionkit.runtime.pipeline import Result
-from visionkit.runtime.predictor import UnreadableFiles, ahead, batched
+from visionkit.runtime.predictor import UnreadableFiles, ahead, batched, check_scale
 from visionkit.tasks import get_task
-from visionkit.workflows.runs import Run, create_run, refuse_used
+from visionkit.workflows.runs import Run, claim
 
 BANNER = "In some DICOM files the scanner's own text could not be hidden. Check the pictures for names before sharing."
+LONGEST_PICTURE, LONGEST_VIDEO = 65_000, 4096  # pixels: what JPEG holds, and what players show
 
 
-def predict(*overrides: str) -> Run:
+def predict(
+    *overrides: str,
+    weights: str | Path | None = None,
+    source: str | Path | None = None,
+    depth: str | Path | None = None,
+    group: str | None = None,
+    mm_per_pixel: float | None = None,
+    labels: Literal["yolo", "coco"] | None = None,
+    pictures: bool | None = None,
+    engine: str | None = None,
+    precision: str | None = None,
+    size: int | None = None,
+    threshold: float | None = None,
+    batch_size: int | None = None,
+    device: str | None = None,
+    output: str | Path | None = None,
+) -> Run:
     """Write predictions to files. To have them in memory instead, use `visionkit.load`."""
-    config = compose("predict", Arguments.parse(overrides))
-    refuse_used(config["output"])
+    config = compose("predict", Arguments.parse(overrides, locals()))
+    check_scale(config["mm_per_pixel"])
+    with claim(config) as run:
+        _predict(config, run)
+    return run
+
+
+def _predict(config: Config, run: Run) -> None:
     weights, found = require(config, "weights", "FILE"), find_sources(require(config, "source", "FILE|DIR|GLOB"))
     model = ModelFile.open(weights, size=config["size"], threshold=config["threshold"])
     task = get_task(model.card.task)
@@ -45,7 +70,8 @@ def predict(*overrides: str) -> Run:
         require_decoder(path)
     groups = dict(zip(sources, name_groups(list(sources), config["group"] or "none")[0], strict=True))
     predictor = model.predictor(config["engine"], config["precision"], config["device"])
-    run, failures, doubts = create_run(config), [], {}
+    run.save_config(config)
+    failures, doubts = list[str](), {}
     destination = Destination(run.dir, sources, groups, config["pictures"], config["labels"])
 
     def results() -> Iterator[Result]:
@@ -57,18 +83,19 @@ def predict(*overrides: str) -> Run:
                     doubts[""] = BANNER
                 yield result
         except UnreadableFiles as error:  # the other images' files are finished first
-            failures.append(error)
+            failures.extend(str(error).splitlines())
 
-    stream = _with_progress(chain.from_iterable(ahead(batched(results(), config["batch_size"]))), list(sources))
+    batches = batched(results(), config["batch_size"], lambda result: result.pixels.nbytes)
+    stream = _with_progress(chain.from_iterable(ahead(batches)), list(sources))
     stream = _with_pictures(stream, destination) if destination.pictures else stream
     summary, sections = task.write_predictions(stream, destination, predictor.pipeline)
-    sections[0].notes = [*sections[0].notes, *doubts.values(), *(x for e in failures for x in str(e).splitlines())]
+    failures += map(str, destination.unwritten.values())
+    sections[0].notes = [*sections[0].notes, *doubts.values(), *failures]
     write_page(run.dir / "report.html", summary, sections)
     say_some((doubts[name] for name in sorted(doubts)), 5, "in the report")
     say(f"{summary}. See {run.dir / 'report.html'}")
     if failures:
-        raise failures[0]
-    return run
+        raise UnreadableFiles("\n".join(failures))
 
 
 def _with_progress(results: Iterable[Result], names: list[str]) -> Iterator[Result]:
@@ -85,13 +112,15 @@ def _with_pictures(results: Iterable[Result], destination: Destination) -> Itera
     """Draw each result on the way: a still as a picture, and a clip's frames as one video."""
     for name, own in groupby(results, lambda result: result.name):
         path, add_frame = destination.folder / "pictures" / destination.stems[name], None
-        with ExitStack() as video:
+        with destination.attempt(name), ExitStack() as video:
             for result in own:
-                if result.clip and result.frame is not None:
-                    add_frame = add_frame or video.enter_context(
-                        writing_video(path.with_name(f"{path.name}.mp4"), result.clip.rate, size_of(result.pixels))
-                    )
-                    add_frame(result.plot())
-                else:
-                    write_image(path.with_name(f"{path.name}.jpg"), result.plot())
                 yield result
+                if result.clip and result.frame is not None:
+                    drawn = shrink(result.plot(), LONGEST_VIDEO)
+                    add_frame = add_frame or video.enter_context(
+                        writing_video(path.with_name(f"{path.name}.mp4"), result.clip.rate, size_of(drawn))
+                    )
+                    add_frame(drawn)
+                else:
+                    write_image(path.with_name(f"{path.name}.jpg"), shrink(result.plot(), LONGEST_PICTURE))
+        yield from own  # noqa: B031 (what is left after a failure)

@@ -10,20 +10,49 @@ import numpy as np
 from visionkit.detection.prediction.pipeline import DetectionResult
 from visionkit.reports.pages import embed
 
+STRETCH, FLICKER = 0.15, 0.05  # seconds: how long a count must hold, and the longest dropout that does not break it
+STILLS_RATE = 20  # stills may be the frames of a clip, saved one by one
 RULE = (
-    "The count of a clip or animal is the highest that at least a quarter of its frames reach, and at least two of "
-    "them. One stray frame does not decide it, and neither do frames in which the probe was elsewhere."
+    f"The count is the most seen at once: the highest number that holds for {STRETCH:g} seconds in any one clip. "
+    "One stray frame does not decide it, and neither does the time spent searching."
 )
 
 
-def steady_count(frames: Counter[int]) -> int:
-    """The count by `RULE`, from how many frames had each count.
+class SteadyCount:
+    """The highest count that holds for an unbroken stretch of frames, in constant memory.
 
-    >>> steady_count(Counter([2, 2, 9, 2])), steady_count(Counter([0, 0, 0, 3, 3, 0])), steady_count(Counter([0, 1]))
-    (2, 3, 0)
+    A very short clip needs a quarter of its frames, and at least two. Stills have no certain order, so a quarter of
+    them also suffices wherever they stand.
+
+    >>> steady = SteadyCount(frame_rate=25)
+    >>> for count in [0] * 70 + [9] + [0] * 9 + [2, 2, 0, 2, 3]:
+    ...     steady.add(count)
+    >>> steady.count
+    2
     """
-    needed = min(max(math.ceil(frames.total() / 4), 2), frames.total())
-    return max(count for count in frames if sum(n for other, n in frames.items() if other >= count) >= needed)
+
+    def __init__(self, frame_rate: float | None) -> None:
+        self.stills, frame_rate = frame_rate is None, frame_rate or STILLS_RATE
+        self.stretch, self.gap = max(math.ceil(STRETCH * frame_rate), 2), max(int(FLICKER * frame_rate), 1)
+        self.frames = Counter[int]()
+        # Column k is for frames with more than k objects: the latest one, and the current and longest stretch.
+        self._runs = np.zeros((3, 0), int)
+
+    def add(self, count: int) -> None:
+        if count > self._runs.shape[1]:
+            self._runs = np.pad(self._runs, ((0, 0), (0, count - self._runs.shape[1])))
+        now, (latest, current, longest) = self.frames.total(), self._runs[:, :count]
+        current[:] = np.where(now - latest > self.gap + 1, 1, current + 1)
+        latest[:], longest[:] = now, np.maximum(longest, current)
+        self.frames[count] += 1
+
+    @property
+    def count(self) -> int:
+        quarter = min(max(math.ceil(self.frames.total() / 4), 2), self.frames.total())
+        count = np.count_nonzero(self._runs[2] >= min(self.stretch, quarter))
+        if self.stills:
+            count = max(count, sorted(self.frames.elements())[-quarter])
+        return min(seen for seen in self.frames if seen >= count)
 
 
 class _Frame(NamedTuple):
@@ -36,28 +65,31 @@ class _Frame(NamedTuple):
 
 @dataclass
 class Group:
-    """The frames of one clip or animal, of which only the most confident one for each count is kept."""
+    """The clips and stills of one animal. Only the most confident frame for each count is kept."""
 
     name: str
     drawn: bool = False
     frames: Counter[int] = field(default_factory=Counter)
+    _clips: dict[str | None, SteadyCount] = field(default_factory=dict)
     _best: dict[int, _Frame] = field(default_factory=dict)
 
     def add(self, result: DetectionResult) -> None:
+        clip = None if result.frame is None else result.clip
+        self._clips.setdefault(clip and result.name, SteadyCount(clip and clip.rate)).add(result.count)
         self.frames[result.count] += 1
-        confidence = float(result.scores.sum())
+        confidence = float(result.scores.sum()) if result.count else result.top_score
         if result.count not in self._best or confidence > self._best[result.count].confidence:
             picture = embed(result.plot(), 480) if self.drawn else ""
             self._best[result.count] = _Frame(confidence, result.name, result.frame, result.sizes_mm, picture)
 
     @property
     def count(self) -> int:
-        return steady_count(self.frames)
+        return max(clip.count for clip in self._clips.values())
 
     @property
     def best(self) -> _Frame:
-        """The most confident of the frames that show the group's count."""
-        return self._best[self.count]
+        """The most confident of the frames that show the group's count. For a count of 0, the most suspicious."""
+        return self._best[self.count] if self.count else max(self._best.values(), key=lambda frame: frame.confidence)
 
     def row(self) -> dict[str, Any]:
         best = self.best

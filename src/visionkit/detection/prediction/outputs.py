@@ -40,7 +40,8 @@ def write_predictions(
                 coco.write(separator + json.dumps({"image_id": position, **place, **entry}))
                 separator = ",\n"
             if add_labels:
-                add_labels(result)
+                with destination.attempt(result.name):
+                    add_labels(result)
             name = destination.groups[result.name]
             groups.setdefault(name, Group(name, drawn=destination.pictures and len(groups) < SHOWN)).add(result)
         coco.write("\n]\n")

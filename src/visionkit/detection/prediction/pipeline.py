@@ -48,6 +48,11 @@ class DetectionResult(Result):
         return len(self.boxes)
 
     @property
+    def top_score(self) -> float:
+        """The score of the best candidate, counted or not."""
+        return float((self.scores if self.count else self.candidates.scores).max(initial=0))
+
+    @property
     def counts(self) -> dict[str, int]:
         """The count of each class."""
         found = Counter(self.labels.tolist())

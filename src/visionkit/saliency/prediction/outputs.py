@@ -14,12 +14,13 @@ def write_predictions(
     written, pictures = 0, list[tuple[str, str]]()
     for result in results:
         name = f"{destination.stem(result)}.png"
-        write_image(destination.folder / "maps" / name, result.levels)
-        written += 1
-        if destination.pictures:
-            write_image(destination.folder / "masks" / name, result.mask)
-            write_image(destination.folder / "cutouts" / name, result.cutout())
-            if len(pictures) < SHOWN and not result.frame:
-                pictures.append((f"{result.name}: {result.mask.mean():.0%} salient", embed(result.plot(), 480)))
+        with destination.attempt(result.name):
+            write_image(destination.folder / "maps" / name, result.levels)
+            written += 1
+            if destination.pictures:
+                write_image(destination.folder / "masks" / name, result.mask)
+                write_image(destination.folder / "cutouts" / name, result.cutout())
+        if destination.pictures and len(pictures) < SHOWN and not result.frame:
+            pictures.append((f"{result.name}: {result.mask.mean():.0%} salient", embed(result.plot(), 480)))
     note = f"What is not salient is dimmed. Up to {SHOWN} files are shown, and of a clip its first frame."
     return f"Saliency maps of {written} image(s)", [Section("Pictures", [note] if pictures else [], pictures=pictures)]
