@@ -1,4 +1,4 @@
-"""A data set as read from disk. Nothing is cached between runs, and nothing is written beside the data."""
+"""A dataset as read from disk. Nothing is cached between runs, and nothing is written beside the data."""
 
 import os
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from rich.console import Console
@@ -17,17 +17,21 @@ from visionkit.data.problems import Problems
 from visionkit.errors import VisionkitError
 from visionkit.media.files import existing, named_files
 from visionkit.media.images import Header, read_header, read_image, read_thumbnail
+from visionkit.media.memory import Budget
 from visionkit.progress import progress_bar
 from visionkit.reports.datasets import show_data
 
 MAX_IMAGES = 500_000
-UNREAD_SUFFIXES = {".avif", ".dcm", ".exr", ".gif", ".heic", ".heif", ".jp2", ".jxl"}
+UNREAD_SUFFIXES = {".dcm", ".dng", ".exr", ".heic", ".heif", ".jxl", ".psd"}
 _CHUNK = 64
 
 
 @dataclass
 class Sample:
-    """One image. `name` is its path below the root, and `subset` the benchmark set that it is scored with."""
+    """One image. `name` is its path below the root, and `subset` the benchmark set that it is scored with.
+
+    In a dataset of several roots, `source` names the sample's own, and `name` starts with it.
+    """
 
     path: Path
     name: str
@@ -36,6 +40,12 @@ class Sample:
     group: str = ""
     header: Header = field(default=Header((0, 0)))
     fingerprint: bytes = b""
+    source: str = field(default="", kw_only=True)
+
+    @property
+    def local_name(self) -> str:
+        """The path below the sample's own root."""
+        return self.name.removeprefix(f"{self.source}/")
 
 
 S = TypeVar("S", bound=Sample)
@@ -43,12 +53,28 @@ S = TypeVar("S", bound=Sample)
 
 @dataclass(repr=False)
 class Index(Generic[S]):
-    """The samples, what is wrong with them, and `notes`: sentences on how the folder was understood."""
+    """The samples, what is wrong with them, and `notes`: sentences on how the folder was understood.
+
+    A dataset that was merged from several `roots` has their common parent as its `root`.
+    """
 
     root: Path
     samples: list[S] = field(default_factory=list)
     problems: Problems = field(default_factory=Problems)
     notes: list[str] = field(default_factory=list)
+    roots: list[Path] = field(default_factory=list, kw_only=True)
+
+    @property
+    def location(self) -> str:
+        """The root or roots, for messages."""
+        return " + ".join(map(str, self.roots or [self.root]))
+
+    def merge(self, other: Self) -> None:
+        """Take in the samples of another root."""
+        self.samples += other.samples
+        self.problems.extend(other.problems)
+        self.notes += other.notes
+        self.refuse_too_many(len(self.samples))
 
     def split(self, name: str) -> list[S]:
         return [sample for sample in self.samples if sample.split == name]
@@ -85,11 +111,11 @@ class Index(Generic[S]):
         return show_data(self)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({len(self.samples)} images in {self.root})"
+        return f"{type(self).__name__}({len(self.samples)} images in {self.location})"
 
     def refuse_too_many(self, images: int) -> None:
         if images > MAX_IMAGES:
-            raise VisionkitError(f"{self.root} holds {images:,} images. The limit is {MAX_IMAGES:,}.")
+            raise VisionkitError(f"{self.location} holds {images:,} images. The limit is {MAX_IMAGES:,}.")
 
     def warn_of_unread(self, files: dict[str, Path]) -> None:
         """Say so if there are pictures of a kind that cannot be read."""
@@ -98,15 +124,17 @@ class Index(Generic[S]):
 
     def scan(self, also: Callable[[S], None] | None = None) -> None:
         """Decode and fingerprint each image, and run `also` on it. A sample that fails is recorded and dropped."""
+        budget = Budget()
 
         def read(chunk: Sequence[S]) -> tuple[list[S], Problems]:
             good, problems = [], Problems()
             for sample in chunk:
                 with problems.collect():
                     sample.header = read_header(sample.path)
-                    sample.fingerprint = fingerprint(read_thumbnail(sample.path, sample.header))
-                    if also:
-                        also(sample)
+                    with budget.reserve(sample.header.decoded_bytes):
+                        sample.fingerprint = fingerprint(read_thumbnail(sample.path, sample.header))
+                        if also:
+                            also(sample)
                     good.append(sample)
             return good, problems
 

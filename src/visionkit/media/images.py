@@ -1,5 +1,9 @@
-"""Image files. Pillow and tifffile read the header, so that a huge image is refused unread; OpenCV decodes."""
+"""Image files. The header is read first, so that a huge image is refused unread. OpenCV decodes the common formats,
+since it is faster and keeps 16-bit colour, and Pillow the rest."""
 
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,21 +13,23 @@ import tifffile
 from PIL import ExifTags, Image
 
 from visionkit.errors import FileError, VisionkitError
-from visionkit.media.files import replacing
+from visionkit.media.files import replacing, why_unreadable
 from visionkit.media.pixels import as_array, to_8_bit, to_rgb
+from visionkit.media.signatures import open_image
 
 MAX_PIXELS = 200_000_000
 THUMBNAIL = 32
-if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is lower than a phone's largest photographs
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
+_OPENCV_FORMATS = {"BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP"}
+_MAX_SIDES = {".jpg": 65_500, ".jpeg": 65_500, ".png": 1_000_000}
+_JPEG_END = b"\xff\xd9"
+_JPEG_FILLER = b"".join(b"\x55" * 64 + bytes([0xFF, restart]) for restart in range(0xD0, 0xD8)) * 2
 _JPEG_REDUCTIONS = {
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
     4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
     2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
     1: cv2.IMREAD_GRAYSCALE,
 }
-_TOO_LARGE = f"is over the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
 class Header(NamedTuple):
@@ -39,21 +45,44 @@ class Header(NamedTuple):
         width, height = self.stored_wh
         return (height, width) if self.orientation >= 5 else (width, height)
 
+    @property
+    def decoded_bytes(self) -> int:
+        """The size of the pixels as 8-bit RGB."""
+        return 3 * self.stored_wh[0] * self.stored_wh[1]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    from_opencv = isinstance(error, cv2.error) and any(x in str(error) for x in ("Insufficient memory", "bad_alloc"))
+    return from_opencv or isinstance(error, MemoryError)
+
+
+@contextmanager
+def decoding(path: Path, fault: str = "is damaged or cut short") -> Iterator[None]:
+    """Turn any failure into a `FileError` with the true cause. Decoders share no error type."""
+    try:
+        yield
+    except VisionkitError:
+        raise
+    except Exception as error:
+        if is_out_of_memory(error):
+            fault = "could not be read: there is not enough memory"
+        elif isinstance(error, Image.DecompressionBombError):
+            fault = "is larger than Pillow reads in this format. Convert it to PNG"
+        elif isinstance(error, OSError) and error.filename:
+            fault = why_unreadable(path, error)
+        raise FileError(path, fault) from error
+
 
 def read_header(path: Path) -> Header:
-    try:
+    with decoding(path, "is damaged, or is not an image"):
         header = _parse_header(path)
-    except Image.DecompressionBombError as error:
-        raise FileError(path, _TOO_LARGE) from error
-    except Exception as error:  # a damaged header can fail anywhere in its parser
-        raise FileError(path, getattr(error, "strerror", None) or "is damaged, or is not an image") from error
     refuse_huge(path, header.stored_wh)
     return header
 
 
 def refuse_huge(path: Path, size_wh: tuple[int, int]) -> None:
     if size_wh[0] * size_wh[1] > MAX_PIXELS:
-        raise FileError(path, _TOO_LARGE)
+        raise FileError(path, f"is over the limit of {MAX_PIXELS // 10**6} megapixels")
 
 
 def _parse_header(path: Path) -> Header:
@@ -65,7 +94,7 @@ def _parse_header(path: Path) -> Header:
             page = tifffile.TiffFile(file).pages.first
             stored = Header((page.imagewidth, page.imagelength), page.tags.valueof("Orientation", 1))
             return Header(stored.size_wh, format="TIFF")  # OpenCV always turns a TIFF upright
-        image = Image.open(file, formats=("JPEG", "PNG", "BMP", "WEBP", "PPM"))
+        image = open_image(file)
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
         kind = "JPEG" if image.format == "MPO" else str(image.format)
         return Header(image.size, orientation if orientation in range(1, 9) else 1, kind)
@@ -79,25 +108,46 @@ def turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return np.ascontiguousarray(pixels[::rows, ::columns])
 
 
-def _decode(path: Path, flags: int) -> np.ndarray:
+def _decode(content: bytes, flags: int) -> np.ndarray | None:
     try:
-        pixels = cv2.imdecode(np.frombuffer(path.read_bytes(), np.uint8), flags)
-    except cv2.error:
-        pixels = None
+        return cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    except cv2.error as error:
+        if is_out_of_memory(error):
+            raise
+        return None
+
+
+def _decode_jpeg(content: bytes, flags: int) -> np.ndarray:
+    """Some cameras leave the end marker out. Such a file is whole if no bytes after its end would change a pixel."""
+    pixels = _decode(content, flags)
     if pixels is None:
-        raise FileError(path, "is damaged or cut short")
+        closed, filled = (_decode_with_pillow(content + filler + _JPEG_END) for filler in (b"", _JPEG_FILLER))
+        pixels = _decode(content + _JPEG_END, flags) if np.array_equal(closed, filled) else None
+    if pixels is None:
+        raise ValueError("the JPEG data ends early")
     return pixels
+
+
+def _decode_with_pillow(content: bytes) -> np.ndarray:
+    image = open_image(io.BytesIO(content))
+    if image.mode == "L" or image.mode.startswith(("I", "F")):
+        return np.array(image)
+    return np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
 
 
 def read_pixels(path: Path, header: Header | None = None) -> np.ndarray:
     """A file's upright pixels at full precision: (H, W), RGB (H, W, 3) or RGBA (H, W, 4)."""
     header = header or read_header(path)
-    if header.format == "NPY":
-        return as_array(np.load(path))
-    pixels = _decode(path, cv2.IMREAD_UNCHANGED)
-    if pixels.ndim == 3 and pixels.shape[2] >= 3:
-        pixels = np.take(pixels, [2, 1, 0, 3][: pixels.shape[2]], 2) if pixels.dtype != np.uint8 else _swap(pixels)
-    return turn(pixels, header.orientation)
+    with decoding(path):
+        if header.format == "NPY":
+            return as_array(np.load(path))
+        content, decode = path.read_bytes(), _decode_jpeg if header.format == "JPEG" else _decode
+        pixels = decode(content, cv2.IMREAD_UNCHANGED) if header.format in _OPENCV_FORMATS else None
+        if pixels is None:  # OpenCV also lacks some of TIFF's compressions
+            pixels = _decode_with_pillow(content)
+        elif pixels.ndim == 3 and pixels.shape[2] >= 3:
+            pixels = _swap(pixels) if pixels.dtype == np.uint8 else np.take(pixels, [2, 1, 0, 3][: pixels.shape[2]], 2)
+        return turn(pixels, header.orientation)
 
 
 def _swap(pixels: np.ndarray) -> np.ndarray:
@@ -109,10 +159,11 @@ def read_image(source: Any, header: Header | None = None) -> np.ndarray:
     if not isinstance(source, str | Path):
         return to_rgb(as_array(source))
     pixels = read_pixels(Path(source), header)
-    try:
-        return to_rgb(pixels[..., :3] if pixels.ndim == 3 else pixels)
-    except VisionkitError as error:
-        raise FileError(Path(source), str(error)) from error
+    with decoding(Path(source)):
+        try:
+            return to_rgb(pixels[..., :3] if pixels.ndim == 3 else pixels)
+        except VisionkitError as error:
+            raise FileError(Path(source), str(error)) from error
 
 
 def read_companion(path: Path, image: Header | None) -> tuple[np.ndarray, Header]:
@@ -126,11 +177,13 @@ def read_companion(path: Path, image: Header | None) -> tuple[np.ndarray, Header
 
 def read_thumbnail(path: Path, header: Header) -> np.ndarray:
     """A 32×32 grey float32 copy. It fails on any damage that `read_image` would fail on, in a fraction of the time."""
-    if header.format != "JPEG":
-        grey = cv2.cvtColor(read_image(path, header), cv2.COLOR_RGB2GRAY)
-        return cv2.resize(grey, (THUMBNAIL, THUMBNAIL), interpolation=cv2.INTER_AREA).astype(np.float32)
-    factor = next((factor for factor in (8, 4, 2) if min(header.stored_wh) >= 1.5 * factor * THUMBNAIL), 1)
-    grey = _decode(path, _JPEG_REDUCTIONS[factor] | cv2.IMREAD_IGNORE_ORIENTATION).astype(np.float32)
+    with decoding(path):
+        if header.format != "JPEG":
+            grey = cv2.cvtColor(read_image(path, header), cv2.COLOR_RGB2GRAY)
+            return cv2.resize(grey, (THUMBNAIL, THUMBNAIL), interpolation=cv2.INTER_AREA).astype(np.float32)
+        factor = next((factor for factor in (8, 4, 2) if min(header.stored_wh) >= 1.5 * factor * THUMBNAIL), 1)
+        flags = _JPEG_REDUCTIONS[factor] | cv2.IMREAD_IGNORE_ORIENTATION
+        grey = _decode_jpeg(path.read_bytes(), flags).astype(np.float32)
     # The reduced picture's last row and column are partly padding, so the scale comes from the true size.
     fx, fy = (THUMBNAIL * factor / side for side in header.stored_wh)
     small = cv2.resize(grey, None, fx=fx, fy=fy, interpolation=cv2.INTER_AREA)
@@ -139,10 +192,20 @@ def read_thumbnail(path: Path, header: Header) -> np.ndarray:
 
 def encode(pixels: np.ndarray, suffix: str) -> bytes:
     """Grey, RGB or RGBA pixels as the contents of a ".png" or ".jpg" file."""
+    height, width = pixels.shape[:2]
+    if max(width, height) > (limit := _MAX_SIDES.get(suffix.lower(), MAX_PIXELS)):
+        raise VisionkitError(f"a picture of {width}×{height} is too long for {suffix}, whose limit is {limit:,} a side")
     pixels = to_8_bit(pixels)
-    return cv2.imencode(suffix, _swap(pixels) if pixels.ndim == 3 else pixels)[1].tobytes()
+    encoded, content = cv2.imencode(suffix, _swap(pixels) if pixels.ndim == 3 else pixels)
+    if not encoded:
+        raise VisionkitError(f"a picture of {width}×{height} cannot be encoded as {suffix}")
+    return content.tobytes()
 
 
 def write_image(path: Path, pixels: np.ndarray) -> None:
+    try:
+        content = encode(pixels, path.suffix)
+    except (VisionkitError, cv2.error) as error:
+        raise FileError(path, f"could not be written: {str(error).strip()}") from error
     with replacing(path, sync=False) as scratch:
-        scratch.write_bytes(encode(pixels, path.suffix))
+        scratch.write_bytes(content)

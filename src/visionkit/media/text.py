@@ -8,6 +8,7 @@ import yaml
 from lxml import etree
 
 from visionkit.errors import FileError
+from visionkit.media.files import why_unreadable
 
 MAX_BYTES = 1_000_000_000
 
@@ -18,7 +19,7 @@ def _read(path: Path) -> bytes:
             raise FileError(path, f"is over the limit of {MAX_BYTES // 10**9} GB for a label file")
         return path.read_bytes()
     except OSError as error:
-        raise FileError(path, error.strerror or "cannot be read") from error
+        raise FileError(path, why_unreadable(path, error)) from error
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:

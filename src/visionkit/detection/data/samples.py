@@ -1,14 +1,14 @@
-"""A detection data set in memory."""
+"""A detection dataset in memory."""
 
 from collections import Counter
 from collections.abc import Sized
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from visionkit.data.index import Index, Sample
-from visionkit.detection.data.formats.labels import Box
+from visionkit.detection.data.formats.labels import UNNAMED, Box
 from visionkit.detection.geometry import sides
 from visionkit.detection.plots import draw_boxes
 from visionkit.errors import VisionkitError
@@ -42,6 +42,29 @@ class DetectionIndex(Index[DetectionSample]):
     """`classes` gives each class name its id in the label files, in the model's order."""
 
     classes: dict[str, int] = field(default_factory=dict)
+
+    def merge(self, other: Self) -> None:
+        """Classes are matched by name. Masks name no class, so theirs is the other root's, if that has only one."""
+        for unnamed, named in ((self, other), (other, self)):
+            if list(unnamed.classes) == [UNNAMED] and len(named.classes) == 1:
+                (name,) = unnamed.classes = dict(named.classes)
+                for sample in unnamed.samples:
+                    sample.objects = [box._replace(name=name) for box in sample.objects]
+        if self.classes and other.classes and self.classes.keys().isdisjoint(other.classes):
+            ours, theirs = (", ".join(index.classes) for index in (self, other))
+            self.problems.warn(other.root, f"has the classes {theirs}, and none of those before it: {ours}")
+        self.add_classes(other.classes)
+        taken = {sample.id for sample in self.samples}
+        for sample in other.samples:
+            if sample.id in taken:
+                sample.id = None
+        super().merge(other)
+
+    def add_classes(self, classes: dict[str, int]) -> None:
+        """A new class keeps its id, unless another has it."""
+        for name, id_ in classes.items():
+            if name not in self.classes:
+                self.classes[name] = max(self.classes.values()) + 1 if id_ in self.classes.values() else id_
 
     def adapt(self, pipeline: Any) -> None:
         """Match the data's classes to the model's by name. Two lone classes are taken for one."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from visionkit.errors import FileError
 
 Corners = tuple[float, float, float, float]
+UNNAMED = "object"  # the class of masks that name none
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ufeff]")
 
 
