@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -53,6 +54,14 @@ class SteadyCount:
         if self.stills:
             count = max(count, sorted(self.frames.elements())[-quarter])
         return min(seen for seen in self.frames if seen >= count)
+
+
+def count_of_stills(counts: Iterable[int]) -> int:
+    """An animal's count from those of its stills, in order of name."""
+    steady = SteadyCount(None)
+    for count in counts:
+        steady.add(count)
+    return steady.count
 
 
 class _Frame(NamedTuple):
