@@ -40,7 +40,13 @@ class Sample:
     group: str = ""
     header: Header = field(default=Header((0, 0)))
     fingerprint: bytes = b""
+    named_group: str = field(default="", kw_only=True)  # what the name says; `group` also joins near-duplicates
     source: str = field(default="", kw_only=True)
+
+    @property
+    def contents(self) -> frozenset[str]:
+        """The classes that the image shows, by which splits are stratified."""
+        return frozenset()
 
     @property
     def local_name(self) -> str:

@@ -29,6 +29,10 @@ class DetectionSample(Sample):
         return np.array([box.corners for box in self.objects], np.float32).reshape(-1, 4)
 
     @property
+    def contents(self) -> frozenset[str]:
+        return frozenset(box.name for box in self.objects)
+
+    @property
     def crowds(self) -> np.ndarray:
         return np.array([box.crowd for box in self.objects], bool)
 
