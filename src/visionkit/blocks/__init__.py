@@ -9,6 +9,7 @@ from visionkit.blocks.conv import AsymmetricConv2d, ConvNormAct, fold
 from visionkit.blocks.dynamic import AttentionConv2d, DynamicConv2d
 from visionkit.blocks.elan import EELAN, ELAN, SPPCSPC, Down, SpaceToDepth
 from visionkit.blocks.implicit import ImplicitAdd, ImplicitConv2d, ImplicitMultiply
+from visionkit.blocks.parts import replace_parts
 from visionkit.blocks.position import PositionTable, resize
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "em_routing",
     "fold",
     "make_activation",
+    "replace_parts",
     "resize",
     "smish",
 ]

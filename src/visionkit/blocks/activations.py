@@ -1,13 +1,19 @@
 """Smish, and the activations that a config can name."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import Mish, SiLU
 
-from visionkit.errors import require_choice
+from visionkit.blocks.plain import is_node, to_partial
+from visionkit.errors import VisionkitError, require_choice
+
+# A name, an instance, a class or partial, or a config's {"_target_": …} node.
+Activation = str | nn.Module | Callable[[], nn.Module] | Mapping[str, Any]
 
 
 def smish(x: Tensor) -> Tensor:
@@ -36,17 +42,28 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "smish": Smish,
     "relu": nn.ReLU,
     "leaky_relu": partial(nn.LeakyReLU, 0.1),
+    "gelu": nn.GELU,
     "elu": nn.ELU,
     "selu": nn.SELU,
     "identity": nn.Identity,
 }
 
 
-def make_activation(name: str) -> nn.Module:
-    """The activation of that name.
+def make_activation(activation: Activation) -> nn.Module:
+    """A new activation module. An instance is copied, so that no two layers share its parameters.
 
-    >>> make_activation("mish")
-    Mish()
+    >>> make_activation("mish"), make_activation(nn.Tanh), make_activation({"_target_": "torch.nn.ELU", "alpha": 2})
+    (Mish(), Tanh(), ELU(alpha=2))
     """
-    require_choice("activation", name, ACTIVATIONS)
-    return ACTIVATIONS[name]()
+    if isinstance(activation, nn.Module):
+        return copy.deepcopy(activation)
+    if isinstance(activation, str):
+        require_choice("activation", activation, ACTIVATIONS)
+        return ACTIVATIONS[activation]()
+    factory: Any = to_partial(activation) if is_node(activation) else activation
+    try:
+        return factory()
+    except TypeError as error:
+        raise VisionkitError(
+            f"An activation is a name, an nn.Module or its class, not {activation}: {error}"
+        ) from error

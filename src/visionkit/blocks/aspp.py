@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from visionkit.blocks.conv import ConvNormAct
+from visionkit.blocks.activations import Activation
+from visionkit.blocks.conv import ConvNormAct, PaddingMode
+from visionkit.blocks.parts import Part
 
 
-class ASPP(nn.Module):
+class ASPP(Part):
     """Σᵣ activation(bn(conv3×3(x, dilation r))), over the `rates`.
 
     (B, in_channels, H, W) → (B, out_channels, H, W).
@@ -18,11 +20,22 @@ class ASPP(nn.Module):
     """
 
     def __init__(
-        self, in_channels: int, out_channels: int, rates: Sequence[int] = (3, 6, 9), activation: str = "relu"
+        self,
+        in_channels: int,
+        out_channels: int,
+        rates: Sequence[int] = (3, 6, 9),
+        activation: Activation = "relu",
+        *,
+        kernel_size: int = 3,
+        groups: int = 1,
+        padding_mode: PaddingMode = "zeros",
     ) -> None:
-        super().__init__()
+        super().__init__(locals())
         self.branches = nn.ModuleList(
-            ConvNormAct(in_channels, out_channels, dilation=rate, activation=activation) for rate in rates
+            ConvNormAct(
+                in_channels, out_channels, kernel_size, 1, rate, activation, groups=groups, padding_mode=padding_mode
+            )
+            for rate in rates
         )
 
     def forward(self, x: Tensor) -> Tensor:

@@ -2,6 +2,9 @@
 
 from torch import Tensor, nn
 
+from visionkit.blocks.activations import Activation, make_activation
+from visionkit.blocks.parts import Part
+
 
 class ChannelAttention(nn.Module):
     """x · sigmoid(mlp(max of x over positions)), on (B, C, H, W).
@@ -11,11 +14,14 @@ class ChannelAttention(nn.Module):
     torch.Size([1, 32, 5, 7])
     """
 
-    def __init__(self, channels: int, reduction: int = 16) -> None:
+    def __init__(self, channels: int, reduction: int = 16, activation: Activation = "relu") -> None:
         super().__init__()
         hidden = max(channels // reduction, 8)  # a narrower ReLU layer can start dead
         self.gate = nn.Sequential(
-            nn.Linear(channels, hidden, bias=False), nn.ReLU(), nn.Linear(hidden, channels, bias=False), nn.Sigmoid()
+            nn.Linear(channels, hidden, bias=False),
+            make_activation(activation),
+            nn.Linear(hidden, channels, bias=False),
+            nn.Sigmoid(),
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -38,7 +44,7 @@ class SpatialAttention(nn.Module):
         return x * self.gate(x.amax(1, keepdim=True))
 
 
-class CSA(nn.Module):
+class CSA(Part):
     """spatial_attention(channel_attention(x)), on (B, C, H, W).
 
     >>> import torch
@@ -46,9 +52,11 @@ class CSA(nn.Module):
     torch.Size([1, 32, 5, 7])
     """
 
-    def __init__(self, channels: int, reduction: int = 16, kernel_size: int = 3) -> None:
-        super().__init__()
-        self.channel = ChannelAttention(channels, reduction)
+    def __init__(
+        self, channels: int, reduction: int = 16, kernel_size: int = 3, activation: Activation = "relu"
+    ) -> None:
+        super().__init__(locals())
+        self.channel = ChannelAttention(channels, reduction, activation)
         self.spatial = SpatialAttention(kernel_size)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -54,10 +54,10 @@ def em_routing(
     for t in range(1, iterations + 1):
         weights = assignments * activations[:, None]
         mass = weights.sum(2, keepdim=True)
-        shares = (weights / (mass + EPS))[:, :, None]
-        mean = shares @ votes
+        fractions = (weights / (mass + EPS))[:, :, None]
+        mean = fractions @ votes
         deviation = (votes - mean).square()
-        variance = (shares @ deviation)[:, :, 0] + EPS
+        variance = (fractions @ deviation)[:, :, 0] + EPS
         # The summed axis is kept: OpenVINO miscompiles the sum without it when the input's size is free.
         log_sigma = 0.5 * variance.log().sum(2, keepdim=True)
         cost = (votes.shape[3] * beta_u[:, None] + log_sigma) * mass

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from visionkit.blocks.activations import ACTIVATIONS, Activation
 from visionkit.blocks.conv import ConvNormAct, fold, stack_convs
+from visionkit.blocks.parts import Part
 
 
 class SpaceToDepth(nn.Module):
@@ -27,7 +29,7 @@ class SpaceToDepth(nn.Module):
         )
 
 
-class Down(nn.Module):
+class Down(Part):
     """concat(conv3×3(conv1×1(x), stride 2), conv1×1(max_pool(x))), each giving half of the channels.
 
     (B, in_channels, H, W) → (B, out_channels, ⌈H/2⌉, ⌈W/2⌉).
@@ -36,8 +38,8 @@ class Down(nn.Module):
     torch.Size([1, 8, 4, 5])
     """
 
-    def __init__(self, in_channels: int, out_channels: int, activation: str = "silu") -> None:
-        super().__init__()
+    def __init__(self, in_channels: int, out_channels: int, activation: Activation = "silu") -> None:
+        super().__init__(locals())
         half = out_channels // 2
         self.cv1 = ConvNormAct(in_channels, in_channels, 1, activation=activation)
         self.cv2 = ConvNormAct(in_channels, half, 3, stride=2, activation=activation)
@@ -47,10 +49,11 @@ class Down(nn.Module):
         return torch.cat([self.cv2(self.cv1(x)), self.cv3(F.max_pool2d(x, 2, ceil_mode=True))], 1)
 
 
-class ELAN(nn.Module):
+class ELAN(Part):
     """exit(concat(cₙ, …, b, a)): `a` and `b` are 1×1 convolutions of the input, c₁…cₙ a 3×3 chain from `b`.
 
-    Every `tap`-th link of the chain is concatenated: 2 in E6E's backbone, 1 in its neck.
+    Every `tap`-th link of the chain is concatenated: 2 in E6E's backbone, 1 in its neck. `kernel_size` and `groups`
+    are the chain's.
     (B, in_channels, H, W) → (B, out_channels, H, W).
 
     >>> ELAN(4, entry=8, inner=4, out_channels=16)(torch.rand(1, 4, 5, 7)).shape
@@ -65,18 +68,24 @@ class ELAN(nn.Module):
         out_channels: int,
         depth: int = 6,
         tap: int = 2,
-        activation: str = "silu",
-        exit_activation: str | None = None,
+        activation: Activation = "silu",
+        exit_activation: Activation | None = None,
+        *,
+        kernel_size: int = 3,
+        groups: int = 1,
     ) -> None:
-        super().__init__()
+        super().__init__(locals())
         self.tap = tap
         self.a = ConvNormAct(in_channels, entry, 1, activation=activation)
         self.b = ConvNormAct(in_channels, entry, 1, activation=activation)
         self.chain = nn.ModuleList(
-            ConvNormAct(inner if link else entry, inner, activation=activation) for link in range(depth)
+            ConvNormAct(inner if link else entry, inner, kernel_size, activation=activation, groups=groups)
+            for link in range(depth)
         )
         width = 2 * entry + len(range(0, depth, tap)) * inner
-        self.exit = ConvNormAct(width, out_channels, 1, activation=exit_activation or activation)
+        self.exit = ConvNormAct(
+            width, out_channels, 1, activation=activation if exit_activation is None else exit_activation
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return self.after_entry(self.a(x), self.b(x))
@@ -88,7 +97,7 @@ class ELAN(nn.Module):
         return self.exit(torch.cat([*links[: 0 : -self.tap], b, a], 1))
 
 
-class EELAN(nn.Module):
+class EELAN(Part):
     """elan₁(x) + elan₂(x), with `ELAN`'s arguments. (B, in_channels, H, W) → (B, out_channels, H, W).
 
     >>> EELAN(4, entry=8, inner=4, out_channels=16, exit_activation="mish")(torch.rand(1, 4, 5, 7)).shape
@@ -103,13 +112,14 @@ class EELAN(nn.Module):
         out_channels: int,
         depth: int = 6,
         tap: int = 2,
-        activation: str = "silu",
-        exit_activation: str | None = None,
+        activation: Activation = "silu",
+        exit_activation: Activation | None = None,
+        *,
+        kernel_size: int = 3,
+        groups: int = 1,
     ) -> None:
-        super().__init__()
-        self.first, self.second = (
-            ELAN(in_channels, entry, inner, out_channels, depth, tap, activation, exit_activation) for _ in range(2)
-        )
+        super().__init__(locals())
+        self.first, self.second = ELAN(**self.arguments), ELAN(**self.arguments)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.with_second(x)[0]
@@ -121,14 +131,24 @@ class EELAN(nn.Module):
 
     def folded(self) -> "EELAN":
         """The same function in evaluation mode, with the four 1×1 convolutions of the input as one."""
-        return _FoldedEELAN(self)
+        branches = self.first, self.second
+        if any(type(branch) is not ELAN for branch in branches):
+            return fold(self)
+        entries = [entry for branch in branches for entry in (branch.a, branch.b)]
+        if any(type(entry) is not ConvNormAct for entry in entries):
+            return fold(self)
+        # One activation can serve all four only if it treats each value alone, and has no parameters.
+        elementwise = {type(make()) for make in ACTIVATIONS.values()}
+        alike = len({repr(entry) for entry in entries}) == 1 and entries[0].conv.groups == 1
+        return _FoldedEELAN(self) if alike and type(entries[0].act) in elementwise else fold(self)
 
 
 class _FoldedEELAN(EELAN):
     def __init__(self, source: EELAN) -> None:
         nn.Module.__init__(self)
         self.first, self.second = fold(source.first), fold(source.second)
-        entries: list[Any] = [branch._modules.pop(name) for branch in (self.first, self.second) for name in "ab"]
+        entries: list[Any] = [self.first.a, self.first.b, self.second.a, self.second.b]
+        del self.first.a, self.first.b, self.second.a, self.second.b
         self.entries = nn.Sequential(stack_convs([conv for conv, _ in entries]), entries[0][1])
         self.entry = entries[0][0].out_channels
 
@@ -141,7 +161,7 @@ class _FoldedEELAN(EELAN):
         return self
 
 
-class SPPCSPC(nn.Module):
+class SPPCSPC(Part):
     """conv(concat(g(y, pool₅(y), pool₉(y), pool₁₃(y)), conv1×1(x))) with y = f(x): pyramid pooling beside a bypass.
 
     f and g are short chains of convolutions. The max pools have stride 1, and rising odd sizes.
@@ -152,9 +172,9 @@ class SPPCSPC(nn.Module):
     """
 
     def __init__(
-        self, in_channels: int, out_channels: int, pools: Sequence[int] = (5, 9, 13), activation: str = "silu"
+        self, in_channels: int, out_channels: int, pools: Sequence[int] = (5, 9, 13), activation: Activation = "silu"
     ) -> None:
-        super().__init__()
+        super().__init__(locals())
         self.pools = tuple(pools)
         width = out_channels
         self.cv1 = ConvNormAct(in_channels, width, 1, activation=activation)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -75,8 +75,15 @@ class Pipeline(ABC, Generic[R]):
     def finish(self, output: Tensor, size_wh: tuple[int, int]) -> R:
         """One image's row of `Network.infer` → the result in that image's pixels."""
 
+    def decode(self, output: Any) -> Tensor:
+        """The output of a network that has no `infer` → what `infer` would give."""
+        return output
+
     def learn_from(self, images: Sequence[Path]) -> None:
         """Record what prediction should know of the training images. Training calls this once, before it starts."""
+
+    def inherit(self, old: Any, seen: Mapping[str, Sequence[str]]) -> None:
+        """Take over what still holds from the pipeline of the model that training starts from, and its `seen`."""
 
     def notes(self, split: str) -> list[str]:
         """What a reader of scores on this split should know of the settings."""

@@ -4,6 +4,9 @@ from .evaluation.metrics import SaliencyMetrics as SaliencyMetrics
 from .evaluation.scoring import score_files as score_files
 from .module import SaliencyDataModule as SaliencyDataModule
 from .module import SaliencyModule as SaliencyModule
+from .network.decoder import LGE as LGE
+from .network.decoder import MFE as MFE
+from .network.decoder import SSE as SSE
 from .network.lfss import LFSS as LFSS
 from .network.lfss import LFSSOutput as LFSSOutput
 from .network.loss import saliency_loss as saliency_loss

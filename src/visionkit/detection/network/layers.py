@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from visionkit.blocks import EELAN, ConvNormAct, Down
+from visionkit.blocks.activations import Activation
 
 # (entry, inner, out) of each E-ELAN at width 1.
 BACKBONE = ((64, 64, 160), (128, 128, 320), (256, 256, 640), (384, 384, 960), (512, 512, 1280))  # B2 to B6
@@ -18,8 +19,8 @@ class Layers:
 
     width: float
     depth: int
-    activation: str
-    exit_activation: str | None
+    activation: Activation
+    exit_activation: Activation | None
 
     def scale(self, channels: int) -> int:
         return math.ceil(channels * self.width / 8) * 8

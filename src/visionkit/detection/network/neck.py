@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from visionkit.blocks import SPPCSPC
+from visionkit.blocks import EELAN, SPPCSPC
+from visionkit.blocks.upsample import Upsample
 from visionkit.detection.network.layers import NECK, Layers
 from visionkit.errors import require_choice
 
@@ -18,11 +19,16 @@ class TopDown(nn.Module):
         out = NECK[level][2]
         self.lateral = layers.conv(in_channels, out, 1)
         self.reduce = layers.conv(layers.scale(NECK[level + 1][2]), out, 1)
-        self.upsample = nn.Upsample(scale_factor=2, mode=upsampling)
+        self.upsample = Upsample(upsampling)
         self.eelan = layers.eelan(2 * layers.scale(out), NECK[level], tap=1)
 
     def forward(self, x: Tensor, deeper: Tensor) -> tuple[Tensor, Tensor]:
-        return self.eelan.with_second(torch.cat([self.lateral(x), self.upsample(self.reduce(deeper))], 1))
+        """The level for the lead head, and for the auxiliary head. A replaced E-ELAN has one output for both."""
+        x = torch.cat([self.lateral(x), self.upsample(self.reduce(deeper))], 1)
+        if type(self.eelan).forward is EELAN.forward:
+            return self.eelan.with_second(x)
+        x = self.eelan(x)
+        return x, x
 
 
 class BottomUp(nn.Module):

@@ -1,29 +1,41 @@
 """YOLOv7-E6E (Wang, Bochkovskiy and Liao, 2022), with the sac paper's changes (Kim, Kim and Cho, 2023) as arguments."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from visionkit.blocks import ELAN, SPPCSPC, Backbone, ConvNormAct, Down
+from visionkit.blocks import EELAN, ELAN, SPPCSPC, Backbone, ConvNormAct, Down
+from visionkit.blocks.activations import Activation
+from visionkit.blocks.parts import Parts, replace_parts
+from visionkit.blocks.plain import to_plain
 from visionkit.detection.geometry import GREY
 from visionkit.detection.network.anchors import COCO_ANCHORS
 from visionkit.detection.network.backbone import ELANBackbone
 from visionkit.detection.network.head import ANCHORS_PER_CELL, STRIDES, Grid, Head, decode_boxes
 from visionkit.detection.network.layers import BACKBONE, Layers
 from visionkit.detection.network.neck import Neck
-from visionkit.errors import VisionkitError
+from visionkit.errors import VisionkitError, require_choice
 from visionkit.runtime.network import Network
+
+PARTS = {"eelan": EELAN, "elan": ELAN, "down": Down, "sppcspc": SPPCSPC}  # outer blocks first
 
 
 class YOLOv7Output(NamedTuple):
-    """Each head's logits, (B, places, 5 + classes) as x, y, w, h, objectness and classes, and where those lie."""
+    """Each head's logits, (B, candidates, 5 + classes) as x, y, w, h, objectness and classes, and where those lie."""
 
     lead: Tensor
     auxiliary: Tensor
     grid: Grid
+
+    def decode(self) -> Tensor:
+        """The lead head's rows, as `YOLOv7.infer` gives them."""
+        scores = self.lead[..., 4:].sigmoid()
+        if scores.shape[-1] == 2:  # the output of a lone class is never trained
+            scores = F.pad(scores[..., :1], (0, 1), value=1.0)
+        return torch.cat([decode_boxes(self.lead, self.grid.priors()), scores], -1)
 
 
 class YOLOv7(Network):
@@ -34,12 +46,15 @@ class YOLOv7(Network):
         width: Scales every width, rounded up to a multiple of 8.
         depth: The 3×3 convolutions in each ELAN branch.
         levels: 4 predicts at strides 8 to 64, and 3 at strides 8 to 32.
-        activation: silu, mish, smish, relu, leaky_relu, elu or selu.
+        activation: silu, mish, smish, relu, leaky_relu, gelu, elu, selu, or any `nn.Module`.
         exit_activation: Another for the exit convolution of each ELAN branch.
         upsampling: nearest, bilinear or bicubic, in the neck.
-        anchors: (levels, 3, 2) widths and heights in pixels. By default COCO's.
+        anchors: (levels, 3, 2) widths and heights in pixels. By default COCO's. "fit" has `DetectionModule` fit them
+            to the training boxes.
         backbone: A timm model to replace E6E's own backbone down to stride 32.
         pretrained: Whether that timm model starts from ImageNet, or the path of its weights.
+        parts: Replacements for "eelan", "elan", "down", "sppcspc" or "activation", or for one block by its path, such
+            as `{"elan": Mine}`. See `visionkit.blocks.replace_parts`.
     """
 
     anchors: Tensor
@@ -51,24 +66,29 @@ class YOLOv7(Network):
         width: float = 1.0,
         depth: int = 6,
         levels: int = 4,
-        activation: str = "silu",
-        exit_activation: str | None = None,
+        activation: Activation = "silu",
+        exit_activation: Activation | None = None,
         upsampling: str = "nearest",
-        anchors: Sequence[Sequence[Sequence[float]]] | None = None,
+        anchors: Sequence[Sequence[Sequence[float]]] | Literal["fit"] | None = None,
         backbone: str | None = None,
         pretrained: bool | str = True,
+        parts: Parts | None = None,
     ) -> None:
         super().__init__(locals())
         if levels not in (3, 4) or min(num_classes, width, depth) <= 0:
             raise VisionkitError("YOLOv7 needs 3 or 4 levels, and num_classes, width and depth above zero.")
         self.num_classes, self.stride = num_classes, STRIDES[levels - 1]
-        self.register_buffer("anchors", torch.tensor(anchors or COCO_ANCHORS[:levels], dtype=torch.float32))
+        given, parts = self.arguments["anchors"], parts or {}
+        if isinstance(given, str):
+            require_choice("anchors", given, ["fit"])
+        sizes = COCO_ANCHORS[:levels] if not given or given == "fit" else given
+        self.register_buffer("anchors", torch.tensor(sizes, dtype=torch.float32))
         if self.anchors.shape != (levels, ANCHORS_PER_CELL, 2):
             raise VisionkitError(
                 f"anchors must hold {ANCHORS_PER_CELL} [width, height] pairs for each of {levels} levels."
             )
 
-        layers = Layers(width, depth, activation, exit_activation)
+        layers = Layers(width, depth, parts.get("activation") or activation, exit_activation)
         self.backbone = Backbone(backbone, pretrained, STRIDES[:3]) if backbone else ELANBackbone(layers, levels)
         channels = list(self.backbone.channels)
         self.b6: nn.Module | None = None
@@ -78,6 +98,7 @@ class YOLOv7(Network):
         self.neck = Neck(layers, channels, upsampling)
         self.lead = Head(layers, self.neck.channels, num_classes, implicit=True)
         self.auxiliary = Head(layers, self.neck.channels, num_classes, implicit=False)
+        replace_parts(self, parts, PARTS)
         for module in self.modules():
             if isinstance(module, ConvNormAct):
                 module.bn.eps, module.bn.momentum = 1e-3, 0.03
@@ -88,13 +109,15 @@ class YOLOv7(Network):
         return YOLOv7Output(self.lead(lead), self.auxiliary(auxiliary), grid)
 
     def infer(self, images: Tensor) -> Tensor:
-        """The lead head decoded, (B, places, 5 + classes): centre x, centre y, w, h in pixels, then probabilities."""
+        """The lead head's (B, candidates, 5 + classes): centre x, centre y, w, h in pixels, then probabilities."""
         lead, _, grid = self._features(images)
         logits = self.lead(lead)
-        scores = logits[..., 4:].sigmoid()
-        if self.num_classes == 1:  # the class output is never trained
-            scores = F.pad(scores[..., :1], (0, 1), value=1.0)
-        return torch.cat([decode_boxes(logits, grid.priors()), scores], -1)
+        return YOLOv7Output(logits, logits, grid).decode()
+
+    def set_anchors(self, anchors: Sequence[Sequence[Sequence[float]]]) -> None:
+        """Use these (levels, 3, 2) widths and heights, and record them in `arguments`."""
+        self.anchors.copy_(torch.as_tensor(anchors))
+        self.arguments["anchors"] = to_plain(anchors)
 
     def with_classes(self, weights: Mapping[str, Tensor], rows: Mapping[int, int]) -> dict[str, Tensor]:
         """Another network's weights, with its heads laid out for our classes.

@@ -1,6 +1,6 @@
 """LFSS's decoder modules, under the paper's names. Maps are (B, width, H, W)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +17,12 @@ from visionkit.blocks import (
     resize,
     smish,
 )
+from visionkit.blocks.activations import Activation
 from visionkit.blocks.conv import stack_convs
+from visionkit.blocks.parts import Part
 from visionkit.errors import require_choice
 
-DYNAMIC_CONVOLUTIONS = {"attention": AttentionConv2d, "mixture": DynamicConv2d}
+DYNAMIC_CONVOLUTIONS: dict[str, Callable[..., nn.Module]] = {"attention": AttentionConv2d, "mixture": DynamicConv2d}
 
 
 def concat(maps: Sequence[Tensor], like: Tensor) -> Tensor:
@@ -28,16 +30,24 @@ def concat(maps: Sequence[Tensor], like: Tensor) -> Tensor:
     return torch.cat([resize(x, like.shape[2:]) for x in maps], 1)
 
 
-class MFE(nn.Module):
-    """A plain, an asymmetric and a dynamic convolution of one level, concatenated and merged."""
+class MFE(Part):
+    """A plain, an asymmetric and a dynamic convolution of one level, concatenated and merged.
 
-    def __init__(self, in_channels: int, width: int = 64, dynamic: str = "attention") -> None:
-        super().__init__()
+    (B, in_channels, H, W) → (B, width, H, W).
+
+    >>> MFE(16, width=8)(torch.rand(1, 16, 5, 7)).shape
+    torch.Size([1, 8, 5, 7])
+    """
+
+    def __init__(
+        self, in_channels: int, width: int = 64, dynamic: str = "attention", activation: Activation = "relu"
+    ) -> None:
+        super().__init__(locals())
         require_choice("dynamic convolution", dynamic, DYNAMIC_CONVOLUTIONS)
         self.plain = nn.Conv2d(in_channels, width, 3, padding=1)
         self.asymmetric = AsymmetricConv2d(in_channels, width)
-        self.dynamic = DYNAMIC_CONVOLUTIONS[dynamic](in_channels, width)
-        self.merge = ConvNormAct(3 * width, width)
+        self.dynamic = DYNAMIC_CONVOLUTIONS[dynamic](in_channels, width, activation=activation)
+        self.merge = ConvNormAct(3 * width, width, activation=activation)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.merge(torch.cat([self.plain(x), self.asymmetric(x), self.dynamic(x)], 1))
@@ -45,7 +55,7 @@ class MFE(nn.Module):
     def folded(self) -> nn.Sequential:
         """The plain and asymmetric branches as one convolution."""
         both = stack_convs([self.plain, self.asymmetric.folded()])
-        return nn.Sequential(_Concat([both, fold(self.dynamic)]), self.merge.folded())
+        return nn.Sequential(_Concat([both, fold(self.dynamic)]), *fold(nn.Sequential(self.merge)))
 
 
 class _Concat(nn.ModuleList):
@@ -53,14 +63,18 @@ class _Concat(nn.ModuleList):
         return torch.cat([branch(x) for branch in self], 1)
 
 
-class SSE(nn.Module):
-    """A level with its two neighbours, through an ASPP. The result has the level's size."""
+class SSE(Part):
+    """A level with its two neighbours, through an ASPP. The result has the level's size.
 
-    def __init__(self, width: int = 64, rates: Sequence[int] = (3, 6, 9)) -> None:
-        super().__init__()
+    >>> SSE(8)(*(torch.rand(1, 8, side, side) for side in (8, 4, 16))).shape
+    torch.Size([1, 8, 8, 8])
+    """
+
+    def __init__(self, width: int = 64, rates: Sequence[int] = (3, 6, 9), activation: Activation = "relu") -> None:
+        super().__init__(locals())
         self.layers = nn.Sequential(
-            ConvNormAct(3 * width, width),
-            ASPP(width, width, rates),
+            ConvNormAct(3 * width, width, activation=activation),
+            ASPP(width, width, rates, activation),
             ConvNormAct(width, width, 1, activation="identity"),
             nn.Conv2d(width, width, 3, padding=1),
         )
@@ -69,31 +83,36 @@ class SSE(nn.Module):
         return self.layers(concat([level, deeper, shallower], level))
 
 
-class Gate(nn.Module):
+class Gate(Part):
     """a + CBR(conv1×1(a ⊙ b)), with b resized to a."""
 
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.layers = nn.Sequential(nn.Conv2d(width, width, 1), ConvNormAct(width, width))
+    def __init__(self, width: int, activation: Activation = "relu") -> None:
+        super().__init__(locals())
+        self.layers = nn.Sequential(nn.Conv2d(width, width, 1), ConvNormAct(width, width, activation=activation))
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         return a + self.layers(a * resize(b, a.shape[2:]))
 
 
-class LGE(nn.Module):
+class LGE(Part):
     """Capsules over the three deepest levels, whose poses then guide each of them.
 
     Takes the levels at strides 8, 16 and 32. Returns l1, l2 and l3 at stride 16 and the pose map at stride 32.
+
+    >>> [x.shape[2] for x in LGE(8, capsule_types=2)([torch.rand(1, 8, side, side) for side in (8, 4, 2)])]
+    [4, 4, 4, 2]
     """
 
-    def __init__(self, width: int = 64, capsule_types: int = 8) -> None:
-        super().__init__()
-        self.merge = ConvNormAct(3 * width, width)
+    def __init__(self, width: int = 64, capsule_types: int = 8, activation: Activation = "relu") -> None:
+        super().__init__(locals())
+        self.merge = ConvNormAct(3 * width, width, activation=activation)
         self.primary = PrimaryCapsules(width, capsule_types)
         self.routing = CapsuleRouting(capsule_types, capsule_types)
-        self.pose_map = nn.Sequential(nn.BatchNorm2d(16 * capsule_types), ConvNormAct(16 * capsule_types, width))
-        self.guides = nn.ModuleList(ConvNormAct(2 * width, width) for _ in range(3))
-        self.gate2, self.gate3 = Gate(width), Gate(width)
+        self.pose_map = nn.Sequential(
+            nn.BatchNorm2d(16 * capsule_types), ConvNormAct(16 * capsule_types, width, activation=activation)
+        )
+        self.guides = nn.ModuleList(ConvNormAct(2 * width, width, activation=activation) for _ in range(3))
+        self.gate2, self.gate3 = Gate(width, activation), Gate(width, activation)
 
     def forward(self, levels: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         grid = levels[1].shape[2:]

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from visionkit.blocks import Backbone, Capsules, ConvNormAct, PrimaryCapsules, SpatialAttention, resize
+from visionkit.blocks import ASPP, CSA, Backbone, Capsules, ConvNormAct, PrimaryCapsules, SpatialAttention, resize
+from visionkit.blocks.activations import Activation
+from visionkit.blocks.parts import Parts, replace_parts
 from visionkit.errors import VisionkitError, require_choice
 from visionkit.runtime.network import Network
 from visionkit.saliency.network.decoder import LGE, MFE, SSE, DoubleFusion, Gate
@@ -16,6 +18,7 @@ from visionkit.saliency.network.encoder import ColourStream, DepthStream, LocalF
 
 STRIDE = 32
 TABLE_SIZE = 384
+PARTS = {"mfe": MFE, "sse": SSE, "lge": LGE, "aspp": ASPP, "gate": Gate, "csa": CSA}  # outer blocks first
 
 
 class LFSSOutput(NamedTuple):
@@ -48,6 +51,9 @@ class LFSS(Network):
         capsule_types: Types in each of LGE's two capsule layers.
         without: Parts to leave out, for ablations: "convnext", "csa", "sse", "mfe" (a 1×1 CBR stands in) and "lge"
             (the SSE outputs stand in).
+        activation: The decoder's, as a name or any `nn.Module`.
+        parts: Replacements for "csa", "mfe", "sse", "aspp", "lge", "gate" or "activation", or for one block by its
+            path, such as `{"csa": partial(Mine, reduction=4)}`. See `visionkit.blocks.replace_parts`.
     """
 
     training_only = ("double_fusion", "heads.l1", "heads.l2", "heads.l3", "heads.pose")
@@ -69,8 +75,12 @@ class LFSS(Network):
         rates: Sequence[int] = (3, 6, 9),
         capsule_types: int = 8,
         without: Sequence[str] = (),
+        activation: Activation = "relu",
+        parts: Parts | None = None,
     ) -> None:
         super().__init__(locals())
+        parts = parts or {}
+        activation = parts.get("activation") or activation
 
         def make_backbone() -> Backbone:
             made = Backbone(backbone, pretrained, drop_path_rate=drop_path)
@@ -91,14 +101,17 @@ class LFSS(Network):
             stages = convnext(depth_widths, (1, 1, 1, 1)) if depth_widths else make_backbone()
             self.depth = DepthStream(stages, make_local(), colour.channels, None if "csa" in without else gate_kernel)
         self.mfe = nn.ModuleList(
-            ConvNormAct(channels, width, 1) if "mfe" in without else MFE(channels, width, dynamic)
+            ConvNormAct(channels, width, 1, activation=activation)
+            if "mfe" in without
+            else MFE(channels, width, dynamic, activation)
             for channels in fused_widths
         )
-        self.sse = nn.ModuleList([] if "sse" in without else [SSE(width, rates) for _ in fused_widths])
-        self.lge = None if "lge" in without else LGE(width, capsule_types)
+        self.sse = nn.ModuleList([] if "sse" in without else [SSE(width, rates, activation) for _ in fused_widths])
+        self.lge = None if "lge" in without else LGE(width, capsule_types, activation)
         self.double_fusion = None if "lge" in without else DoubleFusion(width)
-        self.gate = Gate(width)
+        self.gate = Gate(width, activation)
         self.heads = nn.ModuleDict({name: nn.Conv2d(width, 1, 3, padding=1) for name in LFSSOutput._fields})
+        replace_parts(self, parts, PARTS)
 
     def forward(self, rgb: Tensor, depth: Tensor | None = None) -> LFSSOutput:
         """`rgb` is (B, 3, H, W) and `depth` (B, 1, H, W), both in 0..1. No depth is the same as all zeros."""
@@ -153,7 +166,7 @@ class LFSS(Network):
         levels = [mfe(x) for mfe, x in zip(self.mfe, encoded, strict=True)]
         for i in reversed(range(len(self.sse))):
             levels[i] = self.sse[i](levels[i], levels[min(i + 1, 3)], levels[max(i - 1, 0)])
-        l1, l2, l3, pose_map = self.lge(levels[1:]) if self.lge else (*levels[:0:-1], levels[3])
+        l1, l2, l3, pose_map = self.lge(levels[1:]) if self.lge is not None else (*levels[:0:-1], levels[3])
         return self.gate(levels[0], l3), l1, l2, l3, pose_map
 
 
