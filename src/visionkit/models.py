@@ -1,15 +1,15 @@
 """`visionkit.load`: one of our model files, an official one, or an export, ready to predict."""
 
-import copy
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from visionkit.errors import FileError, VisionkitError, require_choice
 from visionkit.media.files import existing
+from visionkit.runtime.building import build_network, load_weights
 from visionkit.runtime.engines import (
     ENGINES,
     Engine,
@@ -21,8 +21,7 @@ from visionkit.runtime.engines import (
 )
 from visionkit.runtime.export import read_export_card, write_onnx
 from visionkit.runtime.machine import find_device
-from visionkit.runtime.model_file import ModelCard, read_model
-from visionkit.runtime.network import Network
+from visionkit.runtime.model_file import Code, ModelCard, read_model, require_finite
 from visionkit.runtime.pipeline import Pipeline
 from visionkit.runtime.predictor import Predictor
 from visionkit.tasks import get_task
@@ -33,29 +32,31 @@ _EXPORTS = {".onnx": ("onnxruntime", "openvino"), ".xml": ("openvino",)}  # the 
 def load(
     weights: str | Path,
     device: str = "auto",
-    network: Network | None = None,
+    network: nn.Module | type[nn.Module] | None = None,
     engine: str = "auto",
     precision: str = "auto",
     size: int | None = None,
     threshold: float | None = None,
+    code: Code = (),
 ) -> Predictor[Any]:
     """Open a model for prediction. This runs no code from the file and downloads nothing.
 
     Args:
         weights: A model.safetensors, an export, the folder that holds either, or an official YOLOv7-E6E .pt file.
         device: auto, cpu or cuda.
-        network: An instance of your own network class, if the model was trained with one.
+        network: Your own network, if the model was trained with one: an instance or its class.
         engine: torch, compile, openvino or onnxruntime. By default torch, or the one that an export was made for.
         precision: float32, bfloat16 or float16. By default the fastest that the hardware has for this network.
         size: Another length for the input's longer side.
         threshold: Another score from which a detector counts boxes.
+        code: The modules, .py files or classes that define a network or part of your own. They are imported.
     """
-    return ModelFile.open(weights, size=size, threshold=threshold).predictor(engine, precision, device, network)
+    return ModelFile.open(weights, code, size=size, threshold=threshold).predictor(engine, precision, device, network)
 
 
-def load_network(weights: str | Path, network: Network | None = None) -> Network:
+def load_network(weights: str | Path, network: nn.Module | type[nn.Module] | None = None, code: Code = ()) -> nn.Module:
     """The whole network of a model file, in evaluation mode and not folded, to look inside or to build on."""
-    return ModelFile.open(weights).network(network)
+    return ModelFile.open(weights, code).network(network)
 
 
 @dataclass
@@ -65,9 +66,10 @@ class ModelFile:
     path: Path
     card: ModelCard
     weights: dict[str, Tensor] | None = None
+    code: Code = ()
 
     @classmethod
-    def open(cls, given: str | Path, **settings: Any) -> "ModelFile":
+    def open(cls, given: str | Path, code: Code = (), **settings: Any) -> "ModelFile":
         """`settings` that are not None replace those of the file's pipeline."""
         if not 0 < (settings.get("threshold") or 1) <= 1:
             raise VisionkitError(f"threshold must be a score from 0 to 1, not {settings['threshold']}.")
@@ -81,12 +83,14 @@ class ModelFile:
             from visionkit.detection.network.official import read_official
 
             model = cls(path, *read_official(path))
+            require_finite(model.tensors(), path)
         else:
             model = cls(path, *read_model(path))
         settings = {key: value for key, value in settings.items() if value is not None}
         if unknown := settings.keys() - model.card.pipeline.keys():
             raise VisionkitError(f"{path} is a {model.card.task} model, which has no {min(unknown)}.")
         model.card = replace(model.card, pipeline={**model.card.pipeline, **settings})
+        model.code = code
         return model
 
     def pipeline(self) -> Pipeline[Any]:
@@ -102,23 +106,21 @@ class ModelFile:
             )
         return self.weights
 
-    def network(self, own: Network | None = None) -> Network:
+    def network(self, own: nn.Module | type[nn.Module] | None = None) -> nn.Module:
         weights, network_type = self.tensors(), get_task(self.card.task).network_type
-        if own is None and self.card.network != network_type.__name__:
-            raise FileError(
-                self.path, f"holds a {self.card.network}, which is not ours. Use visionkit.load(file, network=…)"
-            )
         try:
-            network = network_type(**self.card.arguments, pretrained=False) if own is None else copy.deepcopy(own)
-            missing, unexpected = network.load_state_dict(weights, strict=False)
-            if faults := [*unexpected, *(key for key in missing if not key.startswith(network.training_only))]:
-                raise ValueError(f"{len(faults)} tensors are missing or unknown, such as {faults[0]}")
+            network = build_network(self.card, network_type, own, self.code)
+            load_weights(network, weights)
         except (TypeError, ValueError, RuntimeError) as error:
             raise FileError(self.path, f"does not fit the network: {' '.join(str(error).split())[:200]}") from error
         return network.eval()
 
     def engine(
-        self, name: str = "auto", precision: str = "auto", device_type: str = "cpu", own: Network | None = None
+        self,
+        name: str = "auto",
+        precision: str = "auto",
+        device_type: str = "cpu",
+        own: nn.Module | type[nn.Module] | None = None,
     ) -> Engine:
         """An engine on the CPU, made ready for a device of `device_type`."""
         name, fitting = {"onnx": "onnxruntime"}.get(name, name), _EXPORTS.get(self.path.suffix.lower(), ENGINES)
@@ -129,17 +131,17 @@ class ModelFile:
             )
         name, precision = fitting[0] if name == "auto" else name, precision_name(precision)
         if name in ("torch", "compile"):
-            return TorchEngine(self.network(own), precision, device_type, compiled=name == "compile")
+            return TorchEngine(self.network(own), precision, device_type, name == "compile", self.pipeline())
         engine_type = OpenVinoEngine if name == "openvino" else OnnxEngine
         if self.weights is None:
             return engine_type(self.path, precision)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            write_onnx(
-                Path(folder, "model.onnx"), for_inference(self.network(own)), self.pipeline().example(), self.card
-            )
+            write_onnx(Path(folder, "model.onnx"), for_inference(self.network(own)), self.pipeline(), self.card)
             return engine_type(Path(folder, "model.onnx"), precision)
 
-    def predictor(self, engine: str, precision: str, device: str, own: Network | None = None) -> Predictor[Any]:
+    def predictor(
+        self, engine: str, precision: str, device: str, own: nn.Module | type[nn.Module] | None = None
+    ) -> Predictor[Any]:
         place = find_device(device)
         built = self.engine(engine, precision, place.type, own)
         if not isinstance(built, TorchEngine) and place.type != "cpu" and device != "auto":

@@ -49,7 +49,7 @@ def test_the_architectures_export_for_other_sizes(task, tmp_path):
         lite = {"backbone": "edgenext_xx_small", "position_tables": False} if task == "lfss_lite" else {}
         network, pipeline = LFSS(**SMALL_LFSS | lite), SaliencyPipeline(64)
     engine = TorchEngine(network, "float32")
-    write_onnx(tmp_path / "m.onnx", engine.network, pipeline.example(), ModelCard("", "", {}, {}, {}))
+    write_onnx(tmp_path / "m.onnx", engine.network, pipeline, ModelCard("", "", {}, {}, {}))
     assert export._difference(engine, OnnxEngine(tmp_path / "m.onnx"), pipeline) < 1e-4
 
 

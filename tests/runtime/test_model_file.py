@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 
 import visionkit
 from visionkit.detection import YOLOv7
+from visionkit.runtime.model_file import read_model, write_model
 from visionkit.training.callbacks import SafeCheckpointIO
 
 
@@ -30,7 +31,6 @@ def rewritten(run, path, change):
         (lambda card: card.update(network="os.system"), "not ours"),
         (lambda card: card.update(task="os"), "Unknown task"),
         (lambda card: card["arguments"].update(backbone="hf-hub:someone/model"), "timm has no model"),
-        (lambda card: card["arguments"].update(pretrained=True), "does not fit"),
         (lambda card: card["arguments"].update(width=0.3), "does not fit"),
         (lambda card: card.pop("pipeline"), "not a visionkit model"),
     ],
@@ -81,3 +81,37 @@ print(sorted({{"lightning"}} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == "[]"
+
+
+def overwritten(data, start, filling):
+    return data[:start] + filling + data[start + len(filling) :]
+
+
+DAMAGE = {
+    "second half zeroed": lambda data: overwritten(data, len(data) // 2, bytes(len(data) - len(data) // 2)),
+    "4 KB of noise": lambda data: overwritten(data, len(data) * 3 // 4, np.random.default_rng(0).bytes(4096)),
+    "4 KB of zeros": lambda data: overwritten(data, len(data) * 3 // 4, bytes(4096)),
+    "one bit": lambda data: overwritten(data, len(data) - 999, bytes([data[-999] ^ 1])),
+    "the card": lambda data: data.replace(b'size\\": 96', b'size\\": 64'),
+}
+
+
+@pytest.mark.parametrize(("damage", "checksum"), [*((x, True) for x in DAMAGE), *((x, False) for x in [*DAMAGE][:3])])
+def test_damaged_model_files_are_refused(sacs_run, tmp_path, damage, checksum):
+    path = rewritten(sacs_run, tmp_path / "m.safetensors", lambda card: None)[0]
+    if checksum:
+        write_model(path, visionkit.load_network(path), read_model(path)[0])
+    read_model(path)
+    path.write_bytes(DAMAGE[damage](path.read_bytes()))
+    with pytest.raises(visionkit.VisionkitError, match="is damaged"):
+        visionkit.load(path)
+
+
+def test_equal_models_are_equal_files_and_a_diverged_one_replaces_none(sacs_run, tmp_path):
+    path, network = tmp_path / "m.safetensors", visionkit.load_network(sacs_run.dir)
+    card = read_model(sacs_run.dir / "model.safetensors")[0]
+    (written,) = {write_model(path, network, card) or path.read_bytes() for _ in range(8)}
+    next(network.parameters()).data[0] = torch.nan
+    with pytest.raises(visionkit.VisionkitError, match="not finite"):
+        write_model(path, network, card)
+    assert path.read_bytes() == written

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ from torch import Tensor, nn
 from visionkit.blocks import fold
 from visionkit.errors import FileError, VisionkitError, require_choice
 from visionkit.runtime.libraries import import_onnxruntime, import_openvino
-from visionkit.runtime.machine import gains_from_bf16, keep_freed_memory
-from visionkit.runtime.network import Network
-from visionkit.runtime.pipeline import to_arrays
+from visionkit.runtime.machine import gains_from_bf16
+from visionkit.runtime.network import infer
+from visionkit.runtime.pipeline import Pipeline, to_arrays
 
 ENGINES = ("torch", "compile", "openvino", "onnxruntime")
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -27,9 +28,9 @@ def precision_name(given: object, *valid: str) -> str:
     return name
 
 
-def for_inference(network: Network) -> Network:
+def for_inference(network: nn.Module) -> nn.Module:
     """Fold the network in place, and drop the parts that only the loss needs."""
-    for path in network.training_only:
+    for path in getattr(network, "training_only", ()):
         parent, _, name = path.rpartition(".")
         delattr(network.get_submodule(parent), name)
     return fold(network).requires_grad_(False)
@@ -45,10 +46,14 @@ class TorchEngine(Engine):
     """Takes the network over. `device_type` is the kind of device that the engine will be moved to."""
 
     def __init__(
-        self, network: Network, precision: str = "auto", device_type: str = "cpu", compiled: bool = False
+        self,
+        network: nn.Module,
+        precision: str = "auto",
+        device_type: str = "cpu",
+        compiled: bool = False,
+        pipeline: Pipeline[Any] | None = None,
     ) -> None:
         super().__init__()
-        keep_freed_memory()
         self.network = for_inference(network)
         if precision == "auto" and device_type == "cuda":
             precision = "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
@@ -58,10 +63,10 @@ class TorchEngine(Engine):
         for module in network.modules():
             if isinstance(module, nn.Conv2d | nn.Linear):  # once, where autocast would cast them at every call
                 module.to(self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._infer = network.infer
+        self._infer: Callable[..., Tensor] = partial(infer, network, pipeline)
         if compiled:  # freezing packs the weights for the CPU's kernels
             self._infer = torch.compile(
-                network.infer, options={"triton.cudagraphs" if device_type == "cuda" else "freezing": True}
+                self._infer, options={"triton.cudagraphs" if device_type == "cuda" else "freezing": True}
             )
 
     @torch.no_grad()

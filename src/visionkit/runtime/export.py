@@ -14,8 +14,8 @@ from visionkit.errors import FileError, import_extra
 from visionkit.runtime.engines import read_openvino
 from visionkit.runtime.libraries import import_onnxruntime, import_openvino
 from visionkit.runtime.model_file import CARD_KEY, ModelCard
-from visionkit.runtime.network import Network
-from visionkit.runtime.pipeline import to_arrays
+from visionkit.runtime.network import infer
+from visionkit.runtime.pipeline import Pipeline, to_arrays
 
 _INPUTS = ["image", "depth"]
 # What int8 covers. All else, such as box decoding and capsule routing, stays in floating point.
@@ -23,21 +23,22 @@ _INT8_TYPES = {"Convolution", "GroupConvolution", "MatMul", "Concat", "MaxPool"}
 
 
 class _Inference(nn.Module):
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: nn.Module, pipeline: Pipeline[Any]) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.pipeline = network, pipeline
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return self.network.infer(*inputs)
+        return infer(self.network, self.pipeline, *inputs)
 
 
-def write_onnx(path: Path, network: Network, example: Sequence[Tensor], card: ModelCard) -> None:
+def write_onnx(path: Path, network: nn.Module, pipeline: Pipeline[Any], card: ModelCard) -> None:
     """Trace a folded network's `infer`, for any batch and image size."""
+    example = pipeline.example()
     onnx, names = import_extra("onnx", "onnx"), _INPUTS[: len(example)]
     axes = {name: {0: "batch", 2: "height", 3: "width"} for name in names}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
-            _Inference(network).eval(),
+            _Inference(network, pipeline).eval(),
             tuple(example),
             path,
             input_names=names,

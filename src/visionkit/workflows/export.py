@@ -34,12 +34,16 @@ def export(*overrides: str) -> Run:
     int8, is_onnx = precision_name(config["precision"], "float32", "int8") == "int8", config["format"] == "onnx"
     import_onnxruntime() if is_onnx else import_openvino("nncf" if int8 else "openvino")
     model = ModelFile.open(require(config, "weights", "FILE"), size=config["size"], threshold=config["threshold"])
-    config["task"], pipeline, original = model.card.task, model.pipeline(), TorchEngine(model.network(), "float32")
+    config["task"], pipeline, original = (
+        model.card.task,
+        model.pipeline(),
+        TorchEngine(model.network(), "float32", pipeline=model.pipeline()),
+    )
     calibration, samples = _data(config, model) if int8 else ([], [])
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         onnx, xml = Path(scratch, "model.onnx"), Path(scratch, "model.xml")
-        write_onnx(onnx, original.network, pipeline.example(), model.card)
+        write_onnx(onnx, original.network, pipeline, model.card)
         path = onnx if is_onnx else xml
         if not is_onnx:
             write_openvino(xml, onnx, model.card)

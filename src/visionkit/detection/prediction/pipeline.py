@@ -111,6 +111,15 @@ class DetectionPipeline(Pipeline[DetectionResult]):
         image = read_image(frame.image)
         return image, (self.letterbox(size_of(image)).image(image),)
 
+    def decode(self, output: Any) -> Tensor:
+        rows, columns = output.decode() if hasattr(output, "decode") else output, 5 + len(self.names)
+        if (shape := tuple(getattr(rows, "shape", ())))[2:] != (columns,):
+            raise VisionkitError(
+                f"A detector must return a YOLOv7Output, or rows (B, N, {columns}) of centre x, centre y, w, h, "
+                f"objectness and each class's probability, but this one returns {shape or type(rows).__name__}."
+            )
+        return rows.float()
+
     def finish(self, output: Tensor, size_wh: tuple[int, int]) -> DetectionResult:
         proposed = select_candidates(output, self.max_boxes)
         find = partial(_find, proposed, self.letterbox(size_wh), self.max_boxes, self.voting)

@@ -96,6 +96,15 @@ class SaliencyPipeline(Pipeline[SaliencyResult]):
         depth = np.zeros(square, np.float32) if absent else resize_image(read_depth(source, header, self.size), square)
         return image, (resize_image(image, square), depth[..., None])
 
+    def decode(self, output: Any) -> Tensor:
+        logits = output[0] if isinstance(output, tuple | list) else output
+        if (shape := tuple(getattr(logits, "shape", ())))[1:2] != (1,) or len(shape) != 4:
+            raise VisionkitError(
+                "A saliency network must return logits (B, 1, H, W), or a sequence with those first, "
+                f"but this one returns {shape or type(logits).__name__}."
+            )
+        return logits.float().sigmoid()
+
     def finish(self, output: Tensor, size_wh: tuple[int, int]) -> SaliencyResult:
         enlarged = resize_image(output[0].cpu().numpy().copy(), size_wh)
         return SaliencyResult(enlarged.clip(0, 1, out=enlarged))
