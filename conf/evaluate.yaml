@@ -10,6 +10,7 @@ engine: auto         # torch, compile, openvino or onnxruntime; an export has it
 precision: float32   # or auto, bfloat16, float16
 size: null           # the model's own
 threshold: null      # likewise
+code: null           # the modules or .py files that define a network or part of your own
 depth: null          # "none" scores a depth model on colour alone
 scanner: 0.0         # strength of the cheap-scanner degradation
 keep_trained: false  # whether images that the model was trained on may enter the test score

@@ -10,5 +10,6 @@ engine: auto        # torch, compile, openvino or onnxruntime; an export has its
 precision: auto     # float32, bfloat16 or float16
 size: null          # the model's own
 threshold: null     # likewise
+code: null          # the modules or .py files that define a network or part of your own
 batch_size: 8
 device: auto

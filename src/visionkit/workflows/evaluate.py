@@ -1,6 +1,6 @@
 """`visionkit evaluate`: a model file's scores on labelled data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,6 +27,7 @@ def evaluate(
     precision: str | None = None,
     size: int | None = None,
     threshold: float | None = None,
+    code: str | Path | Sequence[str | Path] | None = None,
     depth: Literal["none"] | None = None,
     scanner: float | None = None,
     keep_trained: bool | None = None,
@@ -53,7 +54,9 @@ def evaluate(
 
 
 def _open(config: Config) -> ModelFile:
-    return ModelFile.open(require(config, "weights", "FILE"), size=config["size"], threshold=config["threshold"])
+    return ModelFile.open(
+        require(config, "weights", "FILE"), config["code"], size=config["size"], threshold=config["threshold"]
+    )
 
 
 @quiet_lightning()

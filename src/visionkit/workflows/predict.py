@@ -1,6 +1,6 @@
 """`visionkit predict`: results, pictures and a report for a file, a folder or a glob pattern."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain, groupby
 from pathlib import Path
@@ -41,6 +41,7 @@ def predict(
     precision: str | None = None,
     size: int | None = None,
     threshold: float | None = None,
+    code: str | Path | Sequence[str | Path] | None = None,
     batch_size: int | None = None,
     device: str | None = None,
     output: str | Path | None = None,
@@ -55,7 +56,7 @@ def predict(
 
 def _predict(config: Config, run: Run) -> None:
     weights, found = require(config, "weights", "FILE"), find_sources(require(config, "source", "FILE|DIR|GLOB"))
-    model = ModelFile.open(weights, size=config["size"], threshold=config["threshold"])
+    model = ModelFile.open(weights, config["code"], size=config["size"], threshold=config["threshold"])
     task = get_task(model.card.task)
     for key in ("labels", "group", "mm_per_pixel"):
         if config[key] and not task.counts:
