@@ -7,7 +7,7 @@ weights: null
 output: null
 split: null          # test if there is one, else val
 engine: auto         # torch, compile, openvino or onnxruntime; an export has its own
-precision: float32   # or auto, bfloat16, float16
+precision: auto      # float32, bfloat16 or float16
 size: null           # the model's own
 threshold: null      # likewise
 code: null           # the modules or .py files that define a network or part of your own

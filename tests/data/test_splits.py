@@ -1,4 +1,6 @@
+import json
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
@@ -13,6 +15,7 @@ from visionkit import VisionkitError
 from visionkit.data.duplicates import Fingerprints
 from visionkit.data.groups import name_groups
 from visionkit.data.index import Index, Sample
+from visionkit.data.saved_split import describe_split, restore_split, split_table
 from visionkit.data.splits import exclude_seen, make_splits, record_seen
 from visionkit.detection import read_dataset
 from visionkit.media.images import read_image
@@ -180,3 +183,109 @@ def test_a_folder_that_has_grown_keeps_a_trained_models_images_where_they_were(t
     for split in ("train", "val"):
         assert {sample.name for sample in index.split(split)} <= {sample.name for sample in grown.split(split)}
     assert [len(own) for own in grown.splits.values()] == [18, 6, 6]
+
+
+@dataclass
+class Shown(Sample):
+    classes: frozenset = frozenset()
+
+    @property
+    def contents(self):
+        return self.classes
+
+
+def herd(frames, classes):
+    """`classes` says what each sow's frames show."""
+    index = index_of(f"sow{sow}_{frame}.bmp" for sow, count in enumerate(frames) for frame in range(count))
+    sows = [sow for sow, count in enumerate(frames) for _ in range(count)]
+    index.samples = [
+        Shown(**vars(s), classes=frozenset(classes(sow))) for s, sow in zip(index.samples, sows, strict=True)
+    ]
+    return index
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_open_sows_and_rare_classes_are_spread_over_the_splits(seed):
+    frames = np.random.default_rng(seed).integers(3, 7, 70)
+    index = herd(frames, lambda sow: [] if sow < 20 else ["sac", "cyst"] if sow < 25 else ["sac"])
+    make_splits(index, seed=seed)
+    for row, fraction in zip(split_table(index), (0.6, 0.2, 0.2), strict=True):
+        assert abs(row["empty groups"] - 20 * fraction) <= 1 and row["images with cyst"]
+        assert abs(row["images"] - frames.sum() * fraction) <= 6
+
+
+@pytest.mark.parametrize("given_splits", [False, True])
+def test_each_animal_is_tested_in_exactly_one_fold(given_splits):
+    tested = Counter()
+    for fold in range(5):
+        index = herd([3] * 32, lambda sow: ["sac"] * (sow % 3 > 0))
+        for position, sample in enumerate(index.samples if given_splits else ()):
+            sample.split = "test" if position >= 90 else ("train", "val")[position % 2]
+        index.samples = index.samples if given_splits else index.samples[:90]
+        make_splits(index, folds=5, fold=fold)
+        assert all(len(splits) == 1 for splits in sides(index, lambda name: name.split("_")[0]).values())
+        assert [(row["groups"], row["empty groups"]) for row in split_table(index)][2] == (6, 2)
+        assert sum(map(len, index.splits.values())) == 90 and index.split("val")
+        tested.update(sample.name for sample in index.split("test"))
+    assert len(tested) == tested.total() == 90
+
+
+def test_impossible_folds_are_refused():
+    make_splits(index := herd([2] * 4, lambda _: []), folds=5)
+    assert "4 group(s), too few to split into 5 folds" in messages(index.problems.errors)
+    for folds, fold in ((1, 0), (3, 3), (3, -1)):
+        with pytest.raises(VisionkitError, match=r"dataset\.fold"):
+            make_splits(herd([2] * 9, lambda _: []), folds=folds, fold=fold)
+
+
+def test_no_ancestors_validation_image_is_a_test_image():
+    seen, used = None, []
+    for generation in range(3):
+        make_splits(index := index_of(f"{generation}{n:02}.png" for n in range(20)), seen=seen)
+        seen = record_seen(index, seen)
+        used += [sample.name for sample in index.split("train") + index.split("val")]
+    unsplit, given_test = index_of([*used, "new.png"]), index_of([*used, "new.png"])
+    for sample in given_test.samples:
+        sample.split = "test"
+    for index in (unsplit, given_test):
+        assert exclude_seen(index, seen) == len(used)
+        assert [sample.name for sample in index.split("test")] == ["new.png"]
+
+
+def test_fine_tuning_on_seen_images_alone_has_no_test_split():
+    make_splits(first := index_of(f"{n}.png" for n in range(20)))
+    again = index_of(sample.name for sample in first.split("train") + first.split("val"))
+    make_splits(again, seed=3, seen=record_seen(first))
+    assert not again.split("test") and again.split("val") == first.split("val")
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_saved_split_comes_back_and_refuses_other_data(released):
+    names = [f"sow{sow}_{frame}.bmp" for sow in range(8) for frame in range(2)]
+
+    def fresh():
+        index = index_of(names)
+        index.samples[2].fingerprint = index.samples[0].fingerprint
+        return index
+
+    make_splits(first := fresh(), seed=7)
+    saved, seen = json.loads(json.dumps(describe_split(first, ["sac"]))), None
+    assert [names for own in saved["merged"].values() for names in own] == [["sow0", "sow1"]]
+    if released:
+        saved, seen = {key: saved[key] for key in ("classes", "train", "val", "test")}, record_seen(first)
+    restore_split(index := fresh(), saved, Path("split.json"), ["sac"], seen)
+    assert index.samples == first.samples
+
+    swapped, shrunk, grown = fresh(), fresh(), fresh()
+    a, b = (swapped.samples[names.index(saved["train"][n])] for n in (-1, -2))
+    a.fingerprint, b.fingerprint = b.fingerprint, a.fingerprint
+    shrunk.samples.pop()
+    grown.samples += index_of(["sow9_0.bmp"]).samples
+    for index, classes, cause in (
+        (swapped, ["sac"], "another picture"),
+        (shrunk, ["sac"], "gone"),
+        (grown, ["sac"], "new"),
+        (fresh(), ["cyst"], "classes were"),
+    ):
+        with pytest.raises(VisionkitError, match=f"no longer those.*{cause}"):
+            restore_split(index, saved, Path("split.json"), classes, seen)

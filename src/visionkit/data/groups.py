@@ -1,8 +1,8 @@
 """Which frames show one animal or scene, and so must stay on one side of a split."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -81,13 +81,26 @@ def _guess(names: Sequence[str]) -> tuple[list[str], str]:
     return list(names), f"no name pattern or subfolder{passed_over}"
 
 
-def assign_groups(samples: Sequence[Sample], rule: str) -> str:
-    """Set each sample's group, merging groups that hold near-duplicates. Returns a sentence that says how."""
+def assign_groups(samples: Sequence[Sample], rule: str, merge: bool = True) -> str:
+    """Set each sample's group, and `merge` those that hold near-duplicates. Returns a sentence that says how."""
     names, how = name_groups([sample.name for sample in samples], rule)
     unique, numbers = np.unique(names, return_inverse=True)
-    if rule != "none":
+    merge = merge and rule != "none" and all(sample.fingerprint for sample in samples)
+    if merge:
         numbers = Fingerprints([sample.fingerprint for sample in samples]).join(numbers)
-        how += f"; and by near-duplicates, which merged {len(unique) - len(set(numbers.tolist()))}"
-    for sample, number in zip(samples, numbers, strict=True):
-        sample.group = str(unique[number])
-    return f"{len(samples)} images form {len(set(numbers.tolist()))} groups (dataset.group={rule}), by {how}."
+    for sample, name, number in zip(samples, names, numbers, strict=True):
+        sample.named_group, sample.group = name, str(unique[number])
+    count = len(set(numbers.tolist()))
+    if merge:
+        how += f"; and by near-duplicates, which merged {len(unique) - count}"
+        if merged := merged_groups(samples):
+            how += f", such as {' + '.join(next(iter(merged.values()))[:3])}"
+    return f"{len(samples)} images form {count} groups (dataset.group={rule}), by {how}."
+
+
+def merged_groups(samples: Iterable[Sample]) -> dict[str, list[str]]:
+    """The groups that near-duplicates have made of several, with the names of those."""
+    members = defaultdict(set)
+    for sample in samples:
+        members[sample.group].add(sample.named_group)
+    return {group: sorted(names) for group, names in members.items() if len(names) > 1}

@@ -1,6 +1,6 @@
 """Splits that do not leak: made for training, and recalled from a model's fingerprints for evaluation."""
 
-import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -8,6 +8,7 @@ from visionkit.data.duplicates import SAME, Fingerprints
 from visionkit.data.groups import assign_groups, certain_groups, name_groups
 from visionkit.data.index import Index, S, Sample
 from visionkit.data.names import SPLITS
+from visionkit.data.stratify import deal
 from visionkit.errors import VisionkitError
 
 Seen = Mapping[str, Sequence[str]]  # a split → the fingerprints of its images, in hexadecimal
@@ -32,74 +33,115 @@ def settle_given(index: Index[S]) -> None:
 
 
 def make_splits(
-    index: Index[S], group: str = "auto", shares: Sequence[float] = (6, 2, 2), seed: int = 0, seen: Seen | None = None
+    index: Index[S],
+    group: str = "auto",
+    shares: Sequence[float] = (6, 2, 2),
+    seed: int = 0,
+    seen: Seen | None = None,
+    folds: int | None = None,
+    fold: int = 0,
 ) -> None:
-    """Split an unsplit data set, or take validation images out of a given training split. Lists any leak.
+    """Split an unsplit dataset, or take validation images out of a given training split. Lists any leak.
 
-    Groups that a trained model has `seen` in training or validation stay there, if the others can fill the rest.
+    With `folds`, fold number `fold` is the test split, and validation comes out of the others. Given train and val
+    splits are pooled for that, and a given test split is set aside.
+
+    Groups that a trained model has `seen` in training or validation stay there, and never become test images.
     """
     if len(shares) != 3 or min(shares) < 0 or min(shares[:2]) == 0:
         raise VisionkitError("dataset.shares needs three numbers for train, val and test, the first two above zero.")
-    wanted = dict(zip(SPLITS, shares, strict=True))
+    wanted = {split: share for split, share in zip(SPLITS, shares, strict=True) if share}
+    without_test = {"train": shares[0] + shares[2], "val": shares[1]}
     pool = [sample for sample in index.samples if sample.split is None]
-    if not pool:
+    if folds is not None:
+        _check_folds(folds, fold)
+        pool, wanted = _pool_for_folds(index), without_test
+    elif not pool:
         _list_leaks(index, group)
-        if not index.split("val"):
-            pool, wanted = index.split("train"), {"train": shares[0] + shares[2], "val": shares[1]}
-    if not pool:
-        index.notes.append("The splits are used as given.")
-        return
-    wanted = {split: share for split, share in wanted.items() if share}
+        group_given(index, group)
+        if index.split("val") or not index.split("train"):
+            index.notes.append("The splits are used as given.")
+            return
+        pool, wanted = index.split("train"), without_test
+
     index.notes.append(assign_groups(pool, group))
-    groups = defaultdict(list)
+    groups: dict[str, list[S]] = defaultdict(list)
     for sample in pool:
         groups[sample.group].append(sample)
+    pinned = _pinned(pool, seen or {})
+    if folds is not None:
+        unseen = {name: own for name, own in groups.items() if name not in pinned}
+        if len(unseen) < folds or len(groups) - math.ceil(len(unseen) / folds) < 2:
+            return _refuse_few(index, f"{len(unseen)}{' unseen' if pinned else ''}", f"{folds} folds")
+        for name, number in deal(unseen, dict.fromkeys(range(folds), 1), seed).items():
+            if number == fold:
+                for sample in groups.pop(name):
+                    sample.split = "test"
+        index.notes.append(f"Fold {fold} of folds 0 to {folds - 1} is the test split.")
     if len(groups) < len(wanted):
-        index.problems.error(
-            index.root,
-            f"the images form {len(groups)} group(s), too few to split into {', '.join(wanted)}. Add images of other "
-            "animals or scenes, give a split, or pass dataset.group=none to split by frame",
-        )
-        return
-    pinned: dict[str, str] = {}
-    if seen:
-        for split in ("val", "train"):
-            known = Fingerprints([bytes.fromhex(text) for text in seen.get(split, ())])
-            pinned |= {sample.group: split for sample, found in _with_nearest(pool, known) if found}
-    if len(groups) - len(pinned) < len(wanted.keys() - pinned.values()):
+        return _refuse_few(index, str(len(groups)), ", ".join(wanted))
+
+    def can_fill() -> bool:
+        return len(groups) - len(pinned) >= len(wanted.keys() - pinned.values())
+
+    if not can_fill() and "test" in wanted:
+        index.notes.append("The model has seen nearly all of these images, which leaves none for a test split.")
+        wanted = without_test
+    if not can_fill():
         index.notes.append("The model has seen nearly all of these images, so its val score on them is optimistic.")
         pinned = {}
-    _deal(groups, wanted, seed, pinned)
+    for name, split in deal(groups, wanted, seed, pinned).items():
+        for sample in groups[name]:
+            sample.split = split
+    ratio = ":".join(f"{share:g}" for share in wanted.values())
     index.notes.append(
-        f"They are split {':'.join(f'{share:g}' for share in wanted.values())} with dataset.seed={seed}."
+        f"{'They are' if folds is None else 'The rest are'} split {ratio} with dataset.seed={seed}, "
+        "stratified by class and by empty or not."
     )
 
 
-def _deal(
-    groups: Mapping[str, Sequence[Sample]], shares: Mapping[str, float], seed: int, pinned: Mapping[str, str]
-) -> None:
-    """In a seeded order, give each group to the split that lacks the most images. No split stays empty."""
-    total = sum(map(len, groups.values()))
-    lacking = {split: share / sum(shares.values()) * total for split, share in shares.items()}
-    large = 0.1 * total  # large groups go first, while there is room for them
+def _check_folds(folds: int, fold: int) -> None:
+    if type(folds) is not int or folds < 2:
+        raise VisionkitError(f"dataset.folds must be a whole number of at least 2, not '{folds}'.")
+    if type(fold) is not int or not 0 <= fold < folds:
+        raise VisionkitError(f"dataset.fold must be a whole number from 0 to {folds - 1}, not '{fold}'.")
 
-    def order(name: str) -> tuple[bool, int, bytes]:
-        size = len(groups[name])
-        return (
-            name not in pinned,
-            -size * (size > large),
-            hashlib.sha256(f"{seed}/{name}".encode(errors="replace")).digest(),
-        )
 
-    empty = list(shares)
-    for dealt, name in enumerate(sorted(groups, key=order)):
-        split = pinned.get(name) or max(
-            empty if len(groups) - dealt <= len(empty) else lacking, key=lacking.__getitem__
-        )
-        lacking[split] -= len(groups[name])
-        empty = [other for other in empty if other != split]
-        for sample in groups[name]:
-            sample.split = split
+def _pool_for_folds(index: Index[S]) -> list[S]:
+    pool = [sample for sample in index.samples if sample.split != "test"] or index.samples
+    if aside := len(index.samples) - len(pool):
+        index.notes.append(f"The {aside} given test images take no part in the cross-validation.")
+    for sample in index.samples:
+        sample.split, sample.subset = None, ""
+    return pool
+
+
+def _refuse_few(index: Index[S], count: str, parts: str) -> None:
+    index.problems.error(
+        index.root,
+        f"the images form {count} group(s), too few to split into {parts}. Add images of other "
+        "animals or scenes, give a split, or pass dataset.group=none to split by frame",
+    )
+
+
+def _pinned(pool: Sequence[Sample], seen: Seen) -> dict[str, str]:
+    """The split of each group that a model has seen. Training counts before validation."""
+    pinned = {}
+    for split in ("val", "train"):
+        if seen.get(split):
+            known = Fingerprints([bytes.fromhex(text) for text in seen[split]])
+            pinned |= {sample.group: split for sample, found in _with_nearest(pool, known) if found}
+    return pinned
+
+
+def group_given(index: Index[S], group: str = "auto") -> None:
+    """Find the groups within each set of each given split, which the intervals of its scores need."""
+    sets = defaultdict(list)
+    for sample in index.samples:
+        if sample.split:
+            sets[sample.split, sample.subset].append(sample)
+    for (split, _), samples in sets.items():
+        assign_groups(samples, group, merge=split != "train")  # merging is quadratic, and train is rarely scored
 
 
 def _kind(distance: int) -> str:
@@ -132,43 +174,71 @@ def _list_leaks(index: Index[S], group: str) -> None:
             )
 
 
-def record_seen(index: Index[S]) -> dict[str, list[str]]:
-    """What a model file keeps of its data, for `recall`."""
-    return {split: [sample.fingerprint.hex() for sample in index.split(split)] for split in SPLITS}
+def record_seen(index: Index[S], parent: Seen | None = None) -> dict[str, list[str]]:
+    """What a model file keeps of its data, for `exclude_seen`.
+
+    A fine-tuned model has also seen all that trained or chose its `parent`, and so on through the generations.
+    """
+    seen = {split: [sample.fingerprint.hex() for sample in index.split(split)] for split in SPLITS}
+    for split in ("train", "val"):
+        own = set(seen[split])
+        seen[split] += [text for text in (parent or {}).get(split, ()) if text not in own]
+    return seen
 
 
 def exclude_seen(index: Index[S], seen: Seen, group: str = "auto", list_twins: bool = False) -> int:
-    """Keep what a model was trained on out of the test split. Returns how many images that takes out.
+    """Keep what trained or chose a model out of the test split. Returns how many images that takes out.
 
     In an unsplit folder, the images that the model knows go back to their splits. A new image is a test image, unless
     it is a near-duplicate of a training or validation image or shares a group with one. A given split loses only
-    the test images that are the same picture as a training image; `list_twins` warns of the other look-alikes.
+    the test images that are the same picture as one of those; `list_twins` warns of the other look-alikes.
     """
     splits = [split for split in SPLITS for _ in seen.get(split, ())]
     fingerprints = [bytes.fromhex(text) for split in SPLITS for text in seen.get(split, ())]
+    used = Fingerprints(fingerprints[: len(splits) - splits.count("test")])
     if any(sample.split for sample in index.samples):
-        trained, left_out = Fingerprints(fingerprints[: splits.count("train")]), 0
-        for sample, found in _with_nearest(index.split("test") + index.split("val") * list_twins, trained):
-            if not found:
-                continue
-            if sample.split == "test" and found[1] <= SAME:
+        left_out = 0
+        for sample, found in _with_nearest(index.split("test"), used):
+            if found and found[1] <= SAME:
                 sample.split, left_out = None, left_out + 1
-            elif list_twins:
-                index.problems.warn(
-                    sample.path, f"in {sample.split}, is {_kind(found[1])} an image that trained the model"
-                )
+            elif found and list_twins:
+                index.problems.warn(sample.path, "in test, is a near-duplicate of an image that the model has seen")
+        if list_twins:
+            for sample, found in _with_nearest(index.split("val"), Fingerprints(fingerprints[: splits.count("train")])):
+                if found:
+                    index.problems.warn(sample.path, f"in val, is {_kind(found[1])} an image that trained the model")
         return left_out
 
-    known, used = Fingerprints(fingerprints), Fingerprints(fingerprints[: len(splits) - splits.count("test")])
+    known = Fingerprints(fingerprints)
     assign_groups(index.samples, group)
     tainted = set()
     like_used = used.nearest([sample.fingerprint for sample in index.samples])
     for (sample, found), twin in zip(_with_nearest(index.samples, known), like_used, strict=True):
-        if found and found[1] <= SAME:
-            sample.split = splits[found[0]]
+        if twin and twin[1] <= SAME:
+            sample.split = splits[twin[0]]
+        elif found and found[1] <= SAME:
+            sample.split = "test"
         if sample.split != "test" and (sample.split or (group != "none" and twin)):
             tainted.add(sample.group)
     for sample in index.samples:
         if sample.split is None and sample.group not in tainted:
             sample.split = "test"
     return len(index.samples) - len(index.split("test"))
+
+
+def recall_fold(index: Index[S], seen: Seen) -> None:
+    """Undo the given train and val splits if cross-validation has pooled them, and taken the model's test images
+    from them. `exclude_seen` then finds the model's own split."""
+
+    def hold(samples: Sequence[S], texts: Sequence[str]) -> bool:
+        nearest = Fingerprints([sample.fingerprint for sample in samples]).nearest([*map(bytes.fromhex, texts)])
+        return all(found and found[1] <= SAME for found in nearest)
+
+    if not (seen.get("test") and index.split("train")) or hold(index.split("test"), seen["test"]):
+        return
+    pool = index.split("train") + index.split("val")
+    if hold(pool, [*seen["test"], *seen["train"][:1]]):
+        index.notes.append("The model was trained on another split of these images, so that split is used.")
+        index.samples = pool
+        for sample in pool:
+            sample.split, sample.subset = None, ""

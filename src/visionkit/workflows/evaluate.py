@@ -7,7 +7,7 @@ from typing import Any, Literal
 from visionkit.config.arguments import Arguments
 from visionkit.config.compose import Config, compose, require
 from visionkit.data.names import SPLITS
-from visionkit.data.splits import exclude_seen
+from visionkit.data.splits import exclude_seen, group_given, recall_fold
 from visionkit.errors import VisionkitError, require_choice
 from visionkit.models import ModelFile
 from visionkit.training.hardware import uses_cuda
@@ -66,13 +66,15 @@ def run_evaluation(config: Config, run: Run, model: ModelFile | None = None) -> 
     pipeline, index = model.pipeline(), read_index(config)
     index.problems.refuse_errors()
     index.adapt(pipeline)
-    left_out = (
-        0
-        if config["keep_trained"]
-        else exclude_seen(index, model.card.seen, config["dataset"]["group"], list_twins=True)
-    )
-    for sample in index.samples if config["keep_trained"] else ():
-        sample.split = sample.split or "test"
+    rule, left_out = config["dataset"]["group"], 0
+    if config["keep_trained"]:
+        for sample in index.samples:
+            sample.split = sample.split or "test"
+        group_given(index, rule)
+    else:
+        recall_fold(index, model.card.seen)
+        group_given(index, rule)
+        left_out = exclude_seen(index, model.card.seen, rule, list_twins=True)
     split = config["split"] or ("test" if index.split("test") or not index.split("val") else "val")
     if split != "test":
         left_out = 0

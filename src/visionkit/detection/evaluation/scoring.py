@@ -2,6 +2,7 @@
 
 import zlib
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,16 +30,20 @@ from visionkit.media.pixels import scale_to
 from visionkit.media.text import read_json
 from visionkit.runtime.scorer import Case, Curve, Scorer, Scores, gather
 
+ENOUGH_IMAGES, ENOUGH_EMPTY = 100, 20  # val images that can choose a threshold, whatever chose the last one
+
 
 class DetectionScorer(Scorer):
     def __init__(self, names: list[str], threshold: float = THRESHOLD) -> None:
         super().__init__()
         self.metrics = DetectionMetrics(names, threshold, dist_sync_fn=gather)
+        self._empty: list[bool] = []
 
     def judge(self, sample: DetectionSample, result: DetectionResult) -> Case:
         boxes, labels, crowds = sample.boxes, sample.labels(result.names), sample.crowds
         order = sample.id if isinstance(sample.id, int) else zlib.crc32(parts(sample.name)[1].encode(errors="replace"))
         target = {"boxes": boxes, "labels": labels, "iscrowd": crowds, "image_id": order}
+        self._empty.append(bool(crowds.all()))
         self.metrics.update([result.candidates._asdict()], [target])
         # An image's quality is the mean, over true and counted boxes, of the best overlap with the other kind.
         iou = box_iou(torch.tensor(boxes[~crowds]), torch.tensor(result.boxes)).numpy()
@@ -47,8 +52,12 @@ class DetectionScorer(Scorer):
         return Case(sample.name, float(overlaps.mean()) if len(overlaps) else 1.0, partial(_panels, sample, result))
 
     def tune(self, pipeline: Any) -> dict[str, Any]:
+        flags = [flag for shard in gather(self._empty) for flag in shard]
+        basis = {"images": len(flags), "empty": sum(flags)}
+        if not is_as_good(basis, pipeline.threshold_basis):
+            return {}
         self.metrics.threshold = self.metrics.best_threshold()
-        return {"threshold": self.metrics.threshold}
+        return {"threshold": self.metrics.threshold, "threshold_basis": basis}
 
     def compute(self) -> tuple[dict[str, float], dict[str, Curve]]:
         recall, precision = (curve.tolist() for curve in self.metrics.curves().values())
@@ -58,6 +67,20 @@ class DetectionScorer(Scorer):
             "Precision and recall at IoU 0.5": Curve("recall", "precision", recall, precision),
             "Count error": Curve("threshold", "mean absolute error", THRESHOLDS.tolist(), errors),
         }
+
+
+def is_as_good(new: Mapping[str, int], old: Mapping[str, int]) -> bool:
+    """Whether `new` validation images may replace a threshold that the `old` ones chose.
+
+    They must be as many, or enough, and so must the empty ones and those with objects. Where the old empty images
+    were not recorded, there may have been some.
+    """
+    if not old.get("images"):
+        return True
+    if "empty" not in old:
+        return new["images"] >= min(old["images"], ENOUGH_IMAGES) and 0 < new["empty"] < new["images"]
+    needed = min(old["images"] - old["empty"], ENOUGH_IMAGES), min(old["empty"], ENOUGH_EMPTY)
+    return new["images"] - new["empty"] >= needed[0] and new["empty"] >= needed[1]
 
 
 def _panels(sample: DetectionSample, result: DetectionResult) -> dict[str, np.ndarray]:

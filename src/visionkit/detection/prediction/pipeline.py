@@ -1,7 +1,7 @@
 """From an image to boxes and a count."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -94,13 +94,25 @@ class DetectionPipeline(Pipeline[DetectionResult]):
     max_boxes: int = 300
     stride: int = 64
     voting: float | None = None
+    threshold_basis: dict[str, int] = field(default_factory=dict)  # the val "images" that chose it; the "empty" ones
 
     def letterbox(self, size_wh: tuple[int, int]) -> Letterbox:
         return Letterbox(size_wh, self.size, self.stride)
 
+    def inherit(self, old: "DetectionPipeline", seen: Mapping[str, Sequence[str]]) -> None:
+        """A model that counts the same things keeps its threshold, until validation gives it a basis as good."""
+        if set(self.names) == set(old.names) or len(self.names) == len(old.names) == 1:
+            self.threshold = old.threshold
+            self.threshold_basis = old.threshold_basis or {"images": len(seen.get("val", ()))}
+
     def notes(self, split: str) -> list[str]:
-        caution = " Training chooses that on val, where the count's errors are therefore optimistic."
-        return [f"Boxes count from score {self.threshold:g}.{caution * (split == 'val')}"]
+        note = f"Boxes count from score {self.threshold:g}."
+        if images := self.threshold_basis.get("images"):
+            empty = f", {self.threshold_basis['empty']} of them empty" if "empty" in self.threshold_basis else ""
+            note += f" Training chose the model's threshold on {images} val images{empty}."
+        if split == "val":
+            note += " The count's errors are optimistic on the images that chose the threshold."
+        return [note]
 
     def frames(self, images: dict[str, Path], depth: Any) -> Iterator[Frame]:
         return super().frames(without_companions(images), depth)
