@@ -81,9 +81,37 @@ def _guess(names: Sequence[str]) -> tuple[list[str], str]:
     return list(names), f"no name pattern or subfolder{passed_over}"
 
 
+def sample_groups(samples: Sequence[Sample], rule: str) -> tuple[list[str], str]:
+    """`name_groups` for the samples of one root or several. An animal that lies in two roots is one group."""
+    sources = {sample.source for sample in samples}
+    if rule not in ("auto", "folder") or sources <= {""} or any(_SUBJECT.search(canonical(own)) for own in sources):
+        return name_groups([sample.name for sample in samples], rule)
+
+    def local_groups(own: Sequence[Sample]) -> tuple[list[str], str]:
+        groups, how = name_groups([sample.local_name for sample in own], rule)
+        return [s.name if group == s.local_name else group for s, group in zip(own, groups, strict=True)], how
+
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import
+
+    # Each root may name its files in its own way, so whatever a guess within one root joins is joined too.
+    together, how = local_groups(samples)
+    joined, shared = DisjointSet(together), dict(zip((sample.name for sample in samples), together, strict=True))
+    for source in sorted(sources):
+        own = [sample for sample in samples if sample.source == source]
+        for sample, group in zip(own, local_groups(own)[0], strict=True):
+            joined.add(group)
+            joined.merge(group, shared[sample.name])
+    names = {name: first for subset in joined.subsets() for first in [min(subset, key=_brevity)] for name in subset}
+    return [names[group] for group in together], how
+
+
+def _brevity(name: str) -> tuple[int, str]:
+    return len(name), name
+
+
 def assign_groups(samples: Sequence[Sample], rule: str, merge: bool = True) -> str:
     """Set each sample's group, and `merge` those that hold near-duplicates. Returns a sentence that says how."""
-    names, how = name_groups([sample.name for sample in samples], rule)
+    names, how = sample_groups(samples, rule)
     unique, numbers = np.unique(names, return_inverse=True)
     merge = merge and rule != "none" and all(sample.fingerprint for sample in samples)
     if merge:

@@ -153,4 +153,4 @@ def _restore_groups(index: Index[S], saved: Mapping[str, Any], rule: str) -> Non
 
 
 def _refuse(index: Index[S], source: Path, reason: str) -> None:
-    raise VisionkitError(f"The images or classes in {index.root} are no longer those in {source}: {reason}.")
+    raise VisionkitError(f"The images or classes in {index.location} are no longer those in {source}: {reason}.")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from visionkit.data.duplicates import SAME, Fingerprints
-from visionkit.data.groups import assign_groups, certain_groups, name_groups
+from visionkit.data.groups import assign_groups, certain_groups, sample_groups
 from visionkit.data.index import Index, S, Sample
 from visionkit.data.names import SPLITS
 from visionkit.data.stratify import deal
@@ -56,19 +56,19 @@ def make_splits(
     if folds is not None:
         _check_folds(folds, fold)
         pool, wanted = _pool_for_folds(index), without_test
-    elif not pool:
+    elif len(pool) < len(index.samples) or not pool:
+        if pool:
+            _extend_given(index, pool, wanted, group, seed, seen or {})
         _list_leaks(index, group)
         group_given(index, group)
         if index.split("val") or not index.split("train"):
-            index.notes.append("The splits are used as given.")
+            if not pool:
+                index.notes.append("The splits are used as given.")
             return
         pool, wanted = index.split("train"), without_test
 
     index.notes.append(assign_groups(pool, group))
-    groups: dict[str, list[S]] = defaultdict(list)
-    for sample in pool:
-        groups[sample.group].append(sample)
-    pinned = _pinned(pool, seen or {})
+    groups, pinned = _by_group(pool), _pinned(pool, seen or {})
     if folds is not None:
         unseen = {name: own for name, own in groups.items() if name not in pinned}
         if len(unseen) < folds or len(groups) - math.ceil(len(unseen) / folds) < 2:
@@ -100,6 +100,27 @@ def make_splits(
     )
 
 
+def _extend_given(
+    index: Index[S], unsplit: Sequence[S], sizes: Mapping[str, float], group: str, seed: int, seen: Seen
+) -> None:
+    """Deal the images of an unsplit root into the other roots' splits. A group that is in one already stays there."""
+    index.notes.append(assign_groups(index.samples, group))
+    given = {sample.group: split for split in reversed(SPLITS) for sample in index.split(split)}
+    pinned, groups = _pinned(unsplit, seen) | given, _by_group(unsplit)
+    sizes = {split: sizes.get(split, 0) if split in ("train", *given.values()) else 0 for split in SPLITS}
+    for name, split in deal(groups, sizes, seed, pinned, fill=False).items():
+        for sample in groups[name]:
+            sample.split = split
+    index.notes.append(f"{len(unsplit)} images in no split are dealt into the given ones with dataset.seed={seed}.")
+
+
+def _by_group(samples: Sequence[S]) -> dict[str, list[S]]:
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[sample.group].append(sample)
+    return groups
+
+
 def _check_folds(folds: int, fold: int) -> None:
     if type(folds) is not int or folds < 2:
         raise VisionkitError(f"dataset.folds must be a whole number of at least 2, not '{folds}'.")
@@ -129,8 +150,7 @@ def _pinned(pool: Sequence[Sample], seen: Seen) -> dict[str, str]:
     pinned = {}
     for split in ("val", "train"):
         if seen.get(split):
-            known = Fingerprints([bytes.fromhex(text) for text in seen[split]])
-            pinned |= {sample.group: split for sample, found in _with_nearest(pool, known) if found}
+            pinned |= {sample.group: split for sample, found in _with_nearest(pool, _known(seen, split)) if found}
     return pinned
 
 
@@ -163,7 +183,7 @@ def _list_leaks(index: Index[S], group: str) -> None:
         earlier += index.split(split)
     names = [sample.name for sample in earlier]
     # A guess from the start of the names is good enough to split by, but not to accuse a given split.
-    groups = certain_groups(names) if group == "auto" else name_groups(names, group)[0]
+    groups = certain_groups(names) if group == "auto" else sample_groups(earlier, group)[0]
     sides: dict[str, dict[str | None, S]] = defaultdict(dict)
     for sample, name in zip(earlier, groups, strict=True):
         sides[name].setdefault(sample.split, sample)
@@ -193,42 +213,54 @@ def exclude_seen(index: Index[S], seen: Seen, group: str = "auto", list_twins: b
     it is a near-duplicate of a training or validation image or shares a group with one. A given split loses only
     the test images that are the same picture as one of those; `list_twins` warns of the other look-alikes.
     """
-    splits = [split for split in SPLITS for _ in seen.get(split, ())]
-    fingerprints = [bytes.fromhex(text) for split in SPLITS for text in seen.get(split, ())]
-    used = Fingerprints(fingerprints[: len(splits) - splits.count("test")])
-    if any(sample.split for sample in index.samples):
-        left_out = 0
-        for sample, found in _with_nearest(index.split("test"), used):
-            if found and found[1] <= SAME:
-                sample.split, left_out = None, left_out + 1
-            elif found and list_twins:
-                index.problems.warn(sample.path, "in test, is a near-duplicate of an image that the model has seen")
-        if list_twins:
-            for sample, found in _with_nearest(index.split("val"), Fingerprints(fingerprints[: splits.count("train")])):
-                if found:
-                    index.problems.warn(sample.path, f"in val, is {_kind(found[1])} an image that trained the model")
-        return left_out
+    if not any(sample.split for sample in index.samples):
+        return _recall_unsplit(index, seen, group)
+    left_out = 0
+    for sample, found in _with_nearest(index.split("test"), _known(seen, "train", "val")):
+        if found and found[1] <= SAME:
+            sample.split, left_out = None, left_out + 1
+        elif found and list_twins:
+            index.problems.warn(sample.path, "in test, is a near-duplicate of an image that the model has seen")
+    if list_twins:
+        for sample, found in _with_nearest(index.split("val"), _known(seen, "train")):
+            if found:
+                index.problems.warn(sample.path, f"in val, is {_kind(found[1])} an image that trained the model")
+    return left_out
 
-    known = Fingerprints(fingerprints)
+
+def recall_splits(index: Index[S], seen: Seen, group: str = "auto") -> int:
+    """`exclude_seen` for a dataset as it was read from disk: split, unsplit or partly split. Also finds the groups."""
+    _undo_pooled_splits(index, seen)
+    if all(sample.split for sample in index.samples):
+        group_given(index, group)
+        return exclude_seen(index, seen, list_twins=True)
+    left_out = _recall_unsplit(index, seen, group)
+    return left_out + exclude_seen(index, seen) if index.split("test") else left_out
+
+
+def _known(seen: Seen, *splits: str) -> Fingerprints:
+    return Fingerprints([bytes.fromhex(text) for split in splits for text in seen.get(split, ())])
+
+
+def _recall_unsplit(index: Index[S], seen: Seen, group: str) -> int:
     assign_groups(index.samples, group)
-    tainted = set()
-    like_used = used.nearest([sample.fingerprint for sample in index.samples])
-    for (sample, found), twin in zip(_with_nearest(index.samples, known), like_used, strict=True):
-        if twin and twin[1] <= SAME:
-            sample.split = splits[twin[0]]
-        elif found and found[1] <= SAME:
-            sample.split = "test"
-        if sample.split != "test" and (sample.split or (group != "none" and twin)):
-            tainted.add(sample.group)
-    for sample in index.samples:
+    unsplit = [sample for sample in index.samples if sample.split is None]
+    tainted = {sample.group for sample in index.samples if sample.split in ("train", "val")}
+    for split in SPLITS:
+        for sample, found in _with_nearest([own for own in unsplit if not own.split], _known(seen, split)):
+            if found and found[1] <= SAME:
+                sample.split = split
+            if found and split != "test" and (sample.split or group != "none"):
+                tainted.add(sample.group)
+    for sample in unsplit:
         if sample.split is None and sample.group not in tainted:
             sample.split = "test"
-    return len(index.samples) - len(index.split("test"))
+    return sum(sample.split != "test" for sample in unsplit)
 
 
-def recall_fold(index: Index[S], seen: Seen) -> None:
+def _undo_pooled_splits(index: Index[S], seen: Seen) -> None:
     """Undo the given train and val splits if cross-validation has pooled them, and taken the model's test images
-    from them. `exclude_seen` then finds the model's own split."""
+    from them."""
 
     def hold(samples: Sequence[S], texts: Sequence[str]) -> bool:
         nearest = Fingerprints([sample.fingerprint for sample in samples]).nearest([*map(bytes.fromhex, texts)])

@@ -21,8 +21,9 @@ def deal(
     sizes: Mapping[Part, float],
     seed: int,
     pinned: Mapping[str, Part] | None = None,
+    fill: bool = True,
 ) -> dict[str, Part]:
-    """Each group's part. `sizes` are relative, and no part stays empty.
+    """Each group's part. `sizes` are relative, and with `fill` no part stays empty.
 
     Groups with rare contents go first, in a seeded order, each to the part that most lacks what the group holds.
     """
@@ -49,7 +50,7 @@ def deal(
     for name in sorted(groups, key=order):
         # The part with the greatest need lowers the sum of the strata's squared relative errors the most.
         need = np.sum([count * lacking[key] / totals[key] ** 2 for key, count in strata[name].items()], axis=0)
-        allowed = unfilled if len(groups) - len(dealt) <= len(unfilled) else range(len(parts))
+        allowed = unfilled if fill and len(groups) - len(dealt) <= len(unfilled) else np.flatnonzero(fractions).tolist()
         chosen = parts.index(pinned[name]) if name in pinned else max(allowed, key=need.__getitem__)
         for key, count in strata[name].items():
             lacking[key][chosen] -= count

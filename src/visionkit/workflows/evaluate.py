@@ -7,7 +7,7 @@ from typing import Any, Literal
 from visionkit.config.arguments import Arguments
 from visionkit.config.compose import Config, compose, require
 from visionkit.data.names import SPLITS
-from visionkit.data.splits import exclude_seen, group_given, recall_fold
+from visionkit.data.splits import group_given, recall_splits
 from visionkit.errors import VisionkitError, require_choice
 from visionkit.models import ModelFile
 from visionkit.training.hardware import uses_cuda
@@ -72,9 +72,7 @@ def run_evaluation(config: Config, run: Run, model: ModelFile | None = None) -> 
             sample.split = sample.split or "test"
         group_given(index, rule)
     else:
-        recall_fold(index, model.card.seen)
-        group_given(index, rule)
-        left_out = exclude_seen(index, model.card.seen, rule, list_twins=True)
+        left_out = recall_splits(index, model.card.seen, rule)
     split = config["split"] or ("test" if index.split("test") or not index.split("val") else "val")
     if split != "test":
         left_out = 0
@@ -83,7 +81,7 @@ def run_evaluation(config: Config, run: Run, model: ModelFile | None = None) -> 
     announce(index)
     if not index.split(split):
         others = [f"split={other}" for other in SPLITS if index.split(other)] + ["keep_trained=true"] * bool(left_out)
-        raise VisionkitError(f"{index.root} has no {split} images to score. Try {' or '.join(others)}.")
+        raise VisionkitError(f"{index.location} has no {split} images to score. Try {' or '.join(others)}.")
 
     degrade = None
     if config["scanner"]:
