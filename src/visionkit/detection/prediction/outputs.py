@@ -36,7 +36,7 @@ def write_predictions(
             add_count({**place, "count": result.count, **dict(zip(per_class, result.counts.values(), strict=False))})
             for row in result.rows():
                 add_object(place | row)
-            for entry in _coco_results(result, pipeline.ids):
+            for entry in coco_results(result, pipeline.ids):
                 coco.write(separator + json.dumps({"image_id": position, **place, **entry}))
                 separator = ",\n"
             if add_labels:
@@ -49,7 +49,7 @@ def write_predictions(
     return _report(list(groups.values()), pipeline)
 
 
-def _coco_results(result: DetectionResult, ids: list[int]) -> Iterator[dict[str, Any]]:
+def coco_results(result: DetectionResult, ids: list[int]) -> Iterator[dict[str, Any]]:
     boxes, scores, labels = (column.tolist() for column in result.candidates)
     kept, scale = set(counted(result.candidates, result.threshold).tolist()), result.mm_per_pixel
     for position, ((x1, y1, x2, y2), score, label) in enumerate(zip(boxes, scores, labels, strict=True)):
