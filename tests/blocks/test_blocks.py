@@ -105,7 +105,7 @@ def test_position_tables_do_not_count_as_pretrained():
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("resnet81", "Did you mean"), ("hf-hub:someone/resnet18", "no model"), ("vit_tiny_patch16_224", "strides")],
+    [("resnet81", "Did you mean"), ("hf-hub:someone/resnet18", "no model"), ("mixer_s32_224", "strides")],
 )
 def test_unusable_backbones_are_refused(name, message):
     with pytest.raises(VisionkitError, match=message):

@@ -1,7 +1,7 @@
-"""Any hierarchical timm model, stage by stage."""
+"""Any hierarchical timm model or plain ViT, as a feature pyramid."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -13,18 +13,20 @@ from timm.models.pvt_v2 import OverlapPatchEmbed
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from visionkit.blocks.conv import fold
 from visionkit.blocks.position import PositionTable
+from visionkit.blocks.vit import TokenPyramid, ViTStages, is_vit
 from visionkit.errors import VisionkitError, suggest
 
 
 class Backbone(nn.Module):
-    """A timm model cut into `stages` that end at the given `strides`; `channels` holds their widths.
+    """A timm model's feature maps at the given `strides`; `channels` holds their widths.
 
-    `forward` takes RGB (B, 3, H, W) in 0..1 and returns each stage's output. To work between the stages, call
-    `normalise` and then each of `stages`. `pretrained` is True for timm's weights, or the path of a weights file.
+    `forward` takes RGB (B, 3, H, W) in 0..1. `pretrained` is True for timm's weights, or the path of a weights file.
     `options` go to `timm.create_model`.
 
-    fᵢ = stageᵢ(fᵢ₋₁), from f₀ = (x − mean) / std.
+    A hierarchical model is cut into `stages`: fᵢ = stageᵢ(fᵢ₋₁), from f₀ = (x − mean) / std. A plain ViT has one
+    stride, so its maps come from a `TokenPyramid` that starts at random, and H and W must be multiples of 16.
 
     >>> backbone = Backbone("resnet18", pretrained=False, strides=(8, 16, 32))
     >>> backbone.channels, [tuple(x.shape[2:]) for x in backbone(torch.rand(1, 3, 64, 96))]
@@ -40,14 +42,18 @@ class Backbone(nn.Module):
         super().__init__()
         self.name, self.strides = name, list(strides)
         model = _create(name, pretrained, options)
-        levels = {level["reduction"]: level for level in getattr(model, "feature_info", ())}
-        if not set(strides) <= set(levels):
-            raise VisionkitError(
-                f"The backbone '{name}' has features at strides {sorted(levels)}, but {self.strides} are needed. "
-                "PVTv2, ConvNeXt, EdgeNeXt, ResNet and MobileNetV4 fit."
-            )
-        self.channels: list[int] = [levels[stride]["num_chs"] for stride in strides]
-        self.stages = _split(model, name, [levels[stride]["module"] for stride in strides])
+        self.vit: ViTStages | None = None
+        self.channels: list[int]
+        if is_vit(model):
+            _require_strides(name, strides, TokenPyramid.WIDTHS)
+            self.vit, self.stages = ViTStages(model), nn.ModuleList()
+            self.pyramid = TokenPyramid(self.vit.channels, strides)
+            self.channels = self.pyramid.channels
+        else:
+            levels = {level["reduction"]: level for level in getattr(model, "feature_info", ())}
+            _require_strides(name, strides, levels)
+            self.channels = [levels[stride]["num_chs"] for stride in strides]
+            self.stages = _split(model, name, [levels[stride]["module"] for stride in strides])
         self.register_buffer("mean", torch.tensor(model.pretrained_cfg["mean"]).view(1, 3, 1, 1))
         self.register_buffer("std", torch.tensor(model.pretrained_cfg["std"]).view(1, 3, 1, 1))
         self.pretrained, self._frozen = bool(pretrained), 0
@@ -56,26 +62,45 @@ class Backbone(nn.Module):
         """0..1 → the range that the weights expect. One channel is repeated to three."""
         return (images - self.mean) / self.std
 
-    def forward(self, images: Tensor) -> list[Tensor]:
-        features = [self.normalise(images)]
-        for stage in self.stages:
-            features.append(stage(features[-1]))
-        return features[1:]
+    def forward(self, images: Tensor, fuse: Callable[[int, Tensor], Tensor] = lambda _, x: x) -> list[Tensor]:
+        """Each level's map is replaced by `fuse(level, map)`, which a hierarchical model's next stage then takes."""
+        x, features = self.normalise(images), []
+        if self.vit:
+            return [fuse(level, own) for level, own in enumerate(self.pyramid(self.vit(x), x))]
+        for level, stage in enumerate(self.stages):
+            x = fuse(level, stage(x))
+            features.append(x)
+        return features
+
+    def segments(self) -> list[nn.Module]:
+        """The parts whose inner activations gradient checkpointing computes again."""
+        return list(self.vit.model.blocks if self.vit else self.stages)
 
     def freeze(self, stages: int) -> None:
-        """Keep the first so many stages as they are, running statistics included."""
+        """Freeze the first stages, running statistics included. A ViT's stages are the quarters of its blocks."""
         self._frozen = stages
-        for parameter in set(self.stages[:stages].parameters()).intersection(self.pretrained_parameters()):
+        frozen = {parameter for module in self._frozen_modules() for parameter in module.parameters()}
+        if self.vit and stages:  # the position table and the class token
+            frozen.update(self.vit.model.parameters(recurse=False))
+        for parameter in frozen.intersection(self.pretrained_parameters()):
             parameter.requires_grad = False
         self.train(self.training)
 
+    def _frozen_modules(self) -> list[nn.Module]:
+        return self.vit.first_stages(self._frozen) if self.vit else list(self.stages[: self._frozen])
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        self.stages[: self._frozen].eval()
+        for module in self._frozen_modules():
+            module.eval()
         return self
 
     def folded(self) -> "Backbone":
         """The same function in evaluation mode, with each batch norm inside the convolution that stands before it."""
+        if self.vit:
+            folded = copy.deepcopy(self, {id(self.vit): self.vit})
+            fold(folded.pyramid)
+            return folded
         if not any(isinstance(module, nn.BatchNorm2d) for module in self.modules()):
             return self
         folded = copy.deepcopy(self)
@@ -96,7 +121,7 @@ class Backbone(nn.Module):
     def add_position_tables(self, size: int) -> None:
         """Add a `PositionTable`, laid out for `size` × `size` images, after each stage's patch embedding."""
         embeddings = [path for path, module in self.named_modules() if isinstance(module, OverlapPatchEmbed)]
-        if len(embeddings) != len(self.stages):
+        if len(embeddings) != len(self.strides):
             raise VisionkitError(
                 f"The backbone '{self.name}' has no patch embedding per stage to hold position tables. "
                 "Use a PVTv2, or set model.position_tables=false."
@@ -106,8 +131,18 @@ class Backbone(nn.Module):
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
         """The parameters that did not start at random, which recipes give a lower learning rate."""
-        modules = [module for module in self.modules() if self.pretrained and not isinstance(module, PositionTable)]
+        if not self.pretrained:
+            return []
+        modules = [module for module in (self.vit or self).modules() if not isinstance(module, PositionTable)]
         return [parameter for module in modules for parameter in module.parameters(recurse=False)]
+
+
+def _require_strides(name: str, needed: Sequence[int], offered: Collection[int]) -> None:
+    if not set(needed) <= set(offered):
+        raise VisionkitError(
+            f"The backbone '{name}' has features at strides {sorted(offered)}, but {list(needed)} are needed. "
+            "Plain ViTs, PVTv2, ConvNeXt, EdgeNeXt, ResNet and MobileNetV4 fit."
+        )
 
 
 def _create(name: str, pretrained: bool | str, options: dict[str, Any]) -> Any:

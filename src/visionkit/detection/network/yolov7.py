@@ -137,7 +137,7 @@ class YOLOv7(Network):
         return changed
 
     def segments(self) -> list[nn.Module]:
-        stages = list(self.backbone.stages) if isinstance(self.backbone, Backbone) else []
+        stages = self.backbone.segments() if isinstance(self.backbone, Backbone) else []
         return stages + [module for module in self.modules() if isinstance(module, ELAN | Down | SPPCSPC | Head)]
 
     def _features(self, images: Tensor) -> tuple[list[Tensor], list[Tensor], Grid]:

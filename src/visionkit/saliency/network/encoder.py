@@ -59,11 +59,8 @@ class DepthStream(Stream):
     def forward(self, depth: Tensor) -> list[Tensor]:
         depth = depth.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
         local = self.local(depth) if self.local else None
-        d, gated = self.backbone.normalise(depth), []
-        for level, stage in enumerate(self.backbone.stages):
-            d = self.join(level, stage(d), local)
-            gated.append(self.gates[level](d))
-        return gated
+        features = self.backbone(depth, lambda level, d: self.join(level, d, local))
+        return [gate(d) for gate, d in zip(self.gates, features, strict=True)]
 
 
 class ColourStream(Stream):
@@ -71,8 +68,5 @@ class ColourStream(Stream):
 
     def forward(self, rgb: Tensor, depth_features: list[Tensor] | None) -> list[Tensor]:
         local = self.local(rgb) if self.local else None
-        f, outputs = self.backbone.normalise(rgb), []
-        for level, stage in enumerate(self.backbone.stages):
-            f = stage(f) + depth_features[level] if depth_features else stage(f)
-            outputs.append(self.join(level, f, local))
-        return outputs
+        fused = self.backbone(rgb, lambda level, f: f + depth_features[level] if depth_features else f)
+        return [self.join(level, f, local) for level, f in enumerate(fused)]

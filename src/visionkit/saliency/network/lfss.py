@@ -144,7 +144,7 @@ class LFSS(Network):
             return {name: logits.sigmoid() for name, logits in self(rgb, depth)._asdict().items()} | maps
 
     def segments(self) -> list[nn.Module]:
-        stages = [stage for module in self.modules() if isinstance(module, Backbone) for stage in module.stages]
+        stages = [stage for module in self.modules() if isinstance(module, Backbone) for stage in module.segments()]
         return [*stages, *self.mfe, *self.sse]
 
     def part_of(self, path: str) -> str:
