@@ -136,7 +136,9 @@ def test_65535_is_a_hole_unless_the_map_is_scaled_up_to_it():
 
 
 def test_8_bit_depth_keeps_its_zeros_and_a_coloured_one_is_refused(tmp_path):
-    assert read_depth(np.array([[0, 51, 255]], np.uint8))[0].tolist() == pytest.approx([0, 0.2, 1])
+    assert read_depth(np.array([[0, 51, 255]], np.uint8), polarity="near_bright")[0].tolist() == pytest.approx(
+        [0, 0.2, 1]
+    )
     with pytest.raises(VisionkitError, match="is in colour"):
         read_depth(put(tmp_path / "a.png", cv2.applyColorMap(GREY, cv2.COLORMAP_JET)))
 
@@ -144,7 +146,7 @@ def test_8_bit_depth_keeps_its_zeros_and_a_coloured_one_is_refused(tmp_path):
 def test_raw_kinect_frame(data):
     path = data / "rgbd_as_shipped/kinect/1_depth.png"
     raw, depth = np.asarray(Image.open(path)), read_depth(path)
-    assert np.corrcoef(raw[raw > 0], depth[raw > 0])[0, 1] == pytest.approx(-1)
+    assert np.corrcoef(raw[raw > 0], depth[raw > 0])[0, 1] == pytest.approx(-1, abs=0.005)  # strays are clipped
     assert (depth[raw > 0].min(), depth[raw > 0].max()) == (0, 1)
     assert np.median(depth[raw == 0]) < 0.95
 

@@ -3,7 +3,7 @@ import pytest
 from helpers import exif, messages, picture, put
 
 from visionkit.media.images import read_image
-from visionkit.saliency import SaliencyAugment, read_dataset, task
+from visionkit.saliency import SaliencyAugment, read_dataset
 
 
 def triplet(root, stem, seed, layout=("RGB/{}.jpg", "depth/{}.png", "GT/{}.png")):
@@ -99,7 +99,7 @@ def test_sets_as_shipped_load_with_their_polarity(data):
     ):
         index = read_dataset(data / name)
         assert (len(index.samples), list(index.problems)) == (images, [])
-        assert task.describe(index)[0]["depth"][0]["polarity"].startswith(polarity)
+        assert index.describe()[0]["depth"][0]["polarity"].startswith(polarity)
     assert not read_dataset(data / "ecssd").has_depth
 
 

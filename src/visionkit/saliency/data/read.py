@@ -1,19 +1,22 @@
 """Folders of images, masks and perhaps depth maps, as one validated index."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from visionkit.data.index import label_files
 from visionkit.data.lists import apply_found_lists
-from visionkit.data.matching import Matcher, only
-from visionkit.data.names import parts, place, role_of, roles_of, words
+from visionkit.data.matching import only
+from visionkit.data.names import parts, place, words
 from visionkit.data.splits import settle_given
-from visionkit.errors import FileError, VisionkitError
-from visionkit.media.depth import known, read_raw_depth
+from visionkit.errors import FileError, VisionkitError, require_choice
+from visionkit.media.depth import AUTO, NEAR_BRIGHT, POLARITIES, known, read_raw_depth
 from visionkit.media.files import IMAGE_SUFFIXES, PICTURE_SUFFIXES, existing, named_files
 from visionkit.media.pixels import resize_image, size_of
+from visionkit.saliency.data.pairing import Pairing
+from visionkit.saliency.data.polarity import infer_polarity
 from visionkit.saliency.data.protocol import apply_protocol, name_sets
 from visionkit.saliency.data.samples import DepthFacts, SaliencyIndex, SaliencySample
 
@@ -23,7 +26,7 @@ def recognise(names: Sequence[str]) -> bool:
     pictures = [name for name in names if parts(name)[2] in PICTURE_SUFFIXES]
     folders = {parts(name)[0] for name in pictures}
     named = any("gt" in words(folder) or folder.lower().endswith(("test_masks", "train_masks")) for folder in folders)
-    roles = set(map(role_of, pictures))
+    roles = set(map(Pairing(pictures).role, pictures))
     return named or {"depth", "label"} <= roles
 
 
@@ -33,17 +36,22 @@ def read_dataset(
     depth: bool = True,
     train_sets: Sequence[str] = (),
     test_sets: Sequence[str] = (),
+    depth_polarity: str = AUTO,
 ) -> SaliencyIndex:
     """Read the images under `root`, their masks there or under `labels`, and their depth unless `depth` is False.
 
     `train_sets` and `test_sets` name the benchmark sets to take from the root, as in the paper's protocol.
+    `depth_polarity` is "near_bright" or "near_dark". "auto" infers it for 8-bit maps, and takes others as distance.
     """
-    index = SaliencyIndex(existing(root), wants_depth=depth)
+    require_choice("depth_polarity", depth_polarity, POLARITIES)
+    index = SaliencyIndex(existing(root), wants_depth=depth, depth_polarity=depth_polarity)
     if not index.root.is_dir():
         raise VisionkitError(f"dataset.root must be a folder, but {root} is a file.")
     files = named_files(index.root)
     roles: dict[str | None, dict[str, Path]] = {"image": {}, "depth": {}, "label": {}, None: {}}
-    for name, role in roles_of(name for name in files if parts(name)[2] in PICTURE_SUFFIXES).items():
+    pictures = [name for name in files if parts(name)[2] in PICTURE_SUFFIXES]
+    pairing = Pairing(pictures)
+    for name, role in pairing.roles(pictures).items():
         roles[role][name] = files[name]
     index.warn_of_unread(files)
     masks = roles["label"]
@@ -65,11 +73,12 @@ def read_dataset(
     if train_sets or test_sets:
         apply_protocol(index, train_sets, test_sets)
     with index.problems.collect():
-        _pair(index, Matcher(images, loose=True), masks, roles["depth"] if depth else {})
+        _pair(index, pairing, list(images), masks, roles["depth"] if depth else {})
     settle_given(index)
     if not test_sets:
         name_sets(index)
-    index.scan(_inspect)
+    index.scan(partial(_inspect, polarity=depth_polarity))
+    _note_polarity(index)
     return index
 
 
@@ -84,9 +93,11 @@ def _images(roles: dict[str | None, dict[str, Path]], masks: dict[str, Path]) ->
     return {name: file for name, file in sorted((roles["image"] | unnamed).items()) if parts(name)[2] in IMAGE_SUFFIXES}
 
 
-def _pair(index: SaliencyIndex, matcher: Matcher, masks: dict[str, Path], depths: dict[str, Path]) -> None:
+def _pair(
+    index: SaliencyIndex, pairing: Pairing, images: list[str], masks: dict[str, Path], depths: dict[str, Path]
+) -> None:
     samples, index.samples = index.samples, []
-    mask_of, depth_of = matcher.pair(masks), matcher.pair(depths)
+    mask_of, (depth_of, by_time) = pairing.by_name(images, masks), pairing.depth(images, depths)
     for stray in mask_of.pop("", []) + depth_of.pop("", []):
         index.problems.warn(stray, "has no image of the same name")
     if not mask_of:
@@ -100,21 +111,34 @@ def _pair(index: SaliencyIndex, matcher: Matcher, masks: dict[str, Path], depths
             sample.mask_path = only(mask_of[sample.name], "mask")
             if sample.name in depth_of:
                 sample.depth_path = only(depth_of[sample.name], "depth map")
+            elif by_time:  # cameras drop frames, and their two streams start and stop apart
+                index.problems.warn(sample.path, "has no depth map that is close in time, so it is left out")
+                continue
             elif depths:
                 raise FileError(sample.path, "has no depth map of the same name. For colour alone: dataset.depth=false")
             index.samples.append(sample)
-    index.notes.append(
-        "Each image has a mask and a depth map." if depths else "There is no depth: colour alone is used."
-    )
+    depth_note = "Each image has a mask and a depth map" + (", the nearest in time." if by_time else ".")
+    index.notes.append(depth_note if depths else "There is no depth: colour alone is used.")
 
 
-def _inspect(sample: SaliencySample) -> None:
+def _inspect(sample: SaliencySample, polarity: str) -> None:
     mask = sample.mask()
     sample.area = float(mask.mean())
     if sample.depth_path:
         raw = read_raw_depth(sample.depth_path, sample.header)
+        if polarity == AUTO:
+            polarity = infer_polarity(raw, sample.depth_path)
         valid, inside = known(raw), resize_image(mask.view(np.uint8), size_of(raw)) > 0
         salient, rest = raw[valid & inside], raw[valid & ~inside]
-        high = bool(salient.mean() > rest.mean()) if salient.size and rest.size else None
+        nearer = bool(salient.mean() > rest.mean()) == (polarity == NEAR_BRIGHT) if salient.size and rest.size else None
         low_high = (float(raw[valid].min()), float(raw[valid].max())) if valid.any() else (0.0, 0.0)
-        sample.depth_facts = DepthFacts(str(raw.dtype), *low_high, 1 - float(valid.mean()), high)
+        sample.depth_facts = DepthFacts(str(raw.dtype), *low_high, 1 - float(valid.mean()), polarity, nearer)
+
+
+def _note_polarity(index: SaliencyIndex) -> None:
+    facts = [sample.depth_facts for sample in index.samples if sample.depth_facts]
+    bright = [fact.polarity == NEAR_BRIGHT for fact in facts if fact.dtype == "uint8"]
+    if bright and index.depth_polarity == AUTO:
+        found = "bright" if all(bright) else f"bright in {sum(bright)} and otherwise dark" if any(bright) else "dark"
+        advice = "If not, set dataset.depth_polarity to near_bright or near_dark."
+        index.notes.append(f"In the {len(bright)} 8-bit depth maps, near seems to be {found}. {advice}")
