@@ -7,13 +7,23 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
+def is_exporting() -> bool:
+    """Whether this call is being recorded as a graph. That serves every size, so it may take no short cut for one."""
+    return torch.jit.is_tracing() or (torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling())
+
+
+def round_up(side: int, multiple: int) -> int:
+    """The least multiple from `side`. torch.export can tell that this form divides evenly."""
+    return (side + multiple - 1) // multiple * multiple
+
+
 def resize(x: Tensor, size: Sequence[int]) -> Tensor:
     """(B, C, H, W) → (B, C, *size), bilinear.
 
     >>> resize(torch.rand(1, 4, 5, 7), (10, 3)).shape
     torch.Size([1, 4, 10, 3])
     """
-    if tuple(x.shape[2:]) == tuple(size):
+    if not is_exporting() and tuple(x.shape[2:]) == tuple(size):
         return x
     return F.interpolate(x, size=tuple(size), mode="bilinear", align_corners=False)
 

@@ -11,6 +11,7 @@ from visionkit.blocks import EELAN, ELAN, SPPCSPC, Backbone, ConvNormAct, Down
 from visionkit.blocks.activations import Activation
 from visionkit.blocks.parts import Parts, replace_parts
 from visionkit.blocks.plain import to_plain
+from visionkit.blocks.position import is_exporting, round_up
 from visionkit.detection.geometry import GREY
 from visionkit.detection.network.anchors import COCO_ANCHORS
 from visionkit.detection.network.backbone import ELANBackbone
@@ -143,8 +144,8 @@ class YOLOv7(Network):
     def _features(self, images: Tensor) -> tuple[list[Tensor], list[Tensor], Grid]:
         if images.ndim != 4 or images.shape[1] != 3:
             raise VisionkitError(f"YOLOv7 takes images of shape (B, 3, H, W), not {tuple(images.shape)}.")
-        bottom, right = (-side % self.stride for side in images.shape[2:])
-        if torch.jit.is_tracing() or bottom or right:  # an export must serve every size
+        bottom, right = (round_up(side, self.stride) - side for side in images.shape[2:])
+        if is_exporting() or bottom or right:
             images = F.pad(images, (0, right, 0, bottom), value=GREY / 255)
         features = self.backbone(images)
         if self.b6:

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from visionkit.blocks import ASPP, CSA, Backbone, Capsules, ConvNormAct, PrimaryCapsules, SpatialAttention, resize
 from visionkit.blocks.activations import Activation
 from visionkit.blocks.parts import Parts, replace_parts
+from visionkit.blocks.position import is_exporting, round_up
 from visionkit.errors import VisionkitError, require_choice
 from visionkit.runtime.network import Network
 from visionkit.saliency.network.decoder import LGE, MFE, SSE, DoubleFusion, Gate
@@ -172,11 +173,10 @@ class LFSS(Network):
 
 def _pad(x: Tensor) -> Tensor:
     """Up to a multiple of the stride: PVT rounds other sizes up and ConvNeXt rounds them down."""
-    bottom, right = (-side % STRIDE for side in x.shape[2:])
-    needed = torch.jit.is_tracing() or bottom or right  # an export must serve every size
-    return F.pad(x, (0, right, 0, bottom), mode="replicate") if needed else x
+    bottom, right = (round_up(side, STRIDE) - side for side in x.shape[2:])
+    return F.pad(x, (0, right, 0, bottom), mode="replicate") if is_exporting() or bottom or right else x
 
 
 def _to_input(logits: Tensor, rgb: Tensor) -> Tensor:
     height, width = rgb.shape[2:]
-    return resize(logits, (height + -height % STRIDE, width + -width % STRIDE))[..., :height, :width]
+    return resize(logits, (round_up(height, STRIDE), round_up(width, STRIDE)))[..., :height, :width]
