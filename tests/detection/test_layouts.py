@@ -80,7 +80,7 @@ def test_plots_and_unreadable_kinds_are_left_out_and_listed(tmp_path):
     put(tmp_path / "images/2.heic", "")
     index = read_dataset(tmp_path)
     assert boxes_of(index) == {"1.png": [SAC]}
-    assert "runs/detect/train" in messages(index.problems) and "holds .heic files" in messages(index.problems)
+    assert "runs/detect: looks like" in messages(index.problems) and "holds .heic files" in messages(index.problems)
 
 
 def mask(first=0, second=0, ground=0):

@@ -85,7 +85,7 @@ def test_a_file_cut_short_is_named(tmp_path, name, share):
             read(path)
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("side", "refused"), [(14_100, False), (14_200, True), (100_000, True)])
 def test_the_pixel_limit_is_checked_on_the_header(tmp_path, side, refused):
     content = bytearray(put(tmp_path / "a.png", GREY).read_bytes())

@@ -1,10 +1,11 @@
 """Pairing labels, masks and depth maps with their images: by name, never by order."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from urllib.parse import unquote
 
-from visionkit.data.names import parts, place, roles_of, strip_role
+from visionkit.data.names import parts, place, plain_name, roles_of, strip_role
 from visionkit.errors import FileError
 from visionkit.media.files import IMAGE_SUFFIXES, canonical
 
@@ -24,10 +25,13 @@ class Matcher:
         self._by_stem: dict[str, list[str]] = defaultdict(list)
         self._by_place: dict[tuple[object, ...], list[str]] = defaultdict(list)
         self.folder_names: set[str] = set()
+        self._encoded: dict[str, str] = {}  # the stems of images that were saved under a URL's name, by the plain stem
         for image in images:
             folder, stem, _ = parts(image)
             split, _, names = place(folder)
             key = self._key(stem)
+            if "%" in stem:
+                self._encoded[self._key(unquote(stem))] = key
             self._by_stem[key].append(image)
             self._by_place[key, split, names].append(image)
             self.folder_names.update(names)
@@ -35,11 +39,23 @@ class Matcher:
     def _key(self, stem: str) -> str:
         return strip_role(stem)[0] if self._loose else canonical(stem)
 
+    @staticmethod
+    def _spellings(name: str) -> Iterator[str]:
+        yield name
+        yield unquote(name)
+        yield plain_name(name)
+
     def candidates(self, name: str) -> list[str]:
-        """The images whose stem and folders fit `name`."""
-        folder, stem, _ = parts(name)
+        """The images whose stem and folders fit `name`, as it is written or else as a URL."""
+        for spelling in self._spellings(name):
+            folder, stem, _ = parts(spelling)
+            if (key := self._key(stem)) in self._by_stem or (key := self._encoded.get(key, "")):
+                break
+        else:
+            return []
         split, _, names = place(folder)
-        key = self._key(stem)
+        if "%" in folder and not self.folder_names.issuperset(names):
+            split, _, names = place(unquote(folder))
         found = self._by_place.get((key, split, names))
         if not found:  # Folders that no image lies in say nothing, as in a path from another machine.
             telling = self.folder_names.intersection(names)

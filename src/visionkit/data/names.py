@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from visionkit.media.files import canonical
 
@@ -21,6 +22,8 @@ _SHORT_SPLITS = {"tr": "train", "te": "test"}  # DUTS-TR
 _WORD = "|".join(ROLES)
 _ROLE_SUFFIX = re.compile(rf"(.+)[ _.-]({_WORD})(?:[ _-]\d\d?)?")
 _ROLE_PREFIX = re.compile(rf"({_WORD})[ _.-]?([\d(].*)")
+_URL_QUERY = re.compile(r"\?d=|\?[^/]*$")  # Label Studio serves local files as ?d=PATH
+_UPLOAD_ID = re.compile(r"(?<![^/\\])[0-9a-f]{8}(?:-|__)(?=[^/\\]+$)")
 
 
 def words(name: str) -> list[str]:
@@ -77,6 +80,15 @@ def parts(name: str) -> tuple[str, str, str]:
     folder, _, file = name.replace("\\", "/").rpartition("/")
     stem, dot, suffix = file.rpartition(".")
     return (folder, stem, f".{suffix.lower()}") if dot else (folder, file, "")
+
+
+def plain_name(name: str) -> str:
+    """A file's name as it was before a web tool made a URL of it, and put an upload's id in front.
+
+    >>> plain_name("/data/upload/1/0a1b2c3d-sow%201.jpg?expires=9"), plain_name("/data/local-files/?d=a%2F1.jpg")
+    ('/data/upload/1/sow 1.jpg', '/data/local-files/a/1.jpg')
+    """
+    return _UPLOAD_ID.sub("", unquote(_URL_QUERY.sub("", name)))
 
 
 def strip_role(stem: str) -> tuple[str, str | None]:

@@ -24,6 +24,7 @@ IMAGE_SUFFIXES = _suffixes(
 )
 PICTURE_SUFFIXES = IMAGE_SUFFIXES | {".npy"}  # depth maps and masks may also be NumPy files
 VIDEO_SUFFIXES = _suffixes("3g2 3gp asf avi dv flv m2t m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv vob webm wmv")
+ANIMATION_SUFFIXES = _suffixes("apng gif webp")  # clips, if they hold several frames
 DICOM_SUFFIXES = _suffixes("dcm dicom")
 _TEXT_SUFFIXES = _suffixes("csv html json md txt xml yaml yml")  # never opened in search of a picture
 JUNK = frozenset({"__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini"})
@@ -124,11 +125,11 @@ def named_files(folder: Path) -> dict[str, Path]:
 
 
 def is_clip(path: Path) -> bool:
-    """Whether a file is a video, an animated GIF or DICOM. If its extension is unknown, its contents decide."""
+    """Whether a file is a video, an animation or DICOM. If its extension is unknown, its contents decide."""
     suffix = path.suffix.lower()
     if suffix in VIDEO_SUFFIXES or suffix in DICOM_SUFFIXES:
         return True
-    if suffix == ".gif":
+    if suffix in ANIMATION_SUFFIXES:
         return holds_image(path, animated=True)
     return _is_unknown(path) and (holds_dicom(path) or (not holds_image(path) and holds_video(path)))
 

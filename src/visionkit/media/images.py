@@ -21,6 +21,7 @@ MAX_PIXELS = 200_000_000
 THUMBNAIL = 32
 
 _OPENCV_FORMATS = {"BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP"}
+_ARRAY_TYPES = np.int64, np.uint64, np.float16  # of TIFF files that only tifffile reads
 _MAX_SIDES = {".jpg": 65_500, ".jpeg": 65_500, ".png": 1_000_000}
 _JPEG_END = b"\xff\xd9"
 _JPEG_FILLER = b"".join(b"\x55" * 64 + bytes([0xFF, restart]) for restart in range(0xD0, 0xD8)) * 2
@@ -56,21 +57,25 @@ def is_out_of_memory(error: BaseException) -> bool:
     return from_opencv or isinstance(error, MemoryError)
 
 
+def as_file_error(error: Exception, path: Path, fault: str) -> FileError:
+    """A decoder's failure with its true cause, which is `fault` unless the error shows another."""
+    if is_out_of_memory(error):
+        fault = "could not be read: there is not enough memory"
+    elif isinstance(error, Image.DecompressionBombError):
+        fault = "is larger than Pillow reads in this format. Convert it to PNG"
+    elif isinstance(error, OSError) and error.filename:
+        fault = why_unreadable(path, error)
+    return FileError(path, fault)
+
+
 @contextmanager
 def decoding(path: Path, fault: str = "is damaged or cut short") -> Iterator[None]:
-    """Turn any failure into a `FileError` with the true cause. Decoders share no error type."""
     try:
         yield
     except VisionkitError:
         raise
-    except Exception as error:
-        if is_out_of_memory(error):
-            fault = "could not be read: there is not enough memory"
-        elif isinstance(error, Image.DecompressionBombError):
-            fault = "is larger than Pillow reads in this format. Convert it to PNG"
-        elif isinstance(error, OSError) and error.filename:
-            fault = why_unreadable(path, error)
-        raise FileError(path, fault) from error
+    except Exception as error:  # decoders share no error type
+        raise as_file_error(error, path, fault) from error
 
 
 def read_header(path: Path) -> Header:
@@ -93,6 +98,8 @@ def _parse_header(path: Path) -> Header:
         if file.peek(2)[:2] in (b"II", b"MM"):  # Pillow lacks some of TIFF's number types
             page = tifffile.TiffFile(file).pages.first
             stored = Header((page.imagewidth, page.imagelength), page.tags.valueof("Orientation", 1))
+            if page.dtype in _ARRAY_TYPES:
+                return stored._replace(format="TIFF array")
             return Header(stored.size_wh, format="TIFF")  # OpenCV always turns a TIFF upright
         image = open_image(file)
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
@@ -121,6 +128,7 @@ def _decode_jpeg(content: bytes, flags: int) -> np.ndarray:
     """Some cameras leave the end marker out. Such a file is whole if no bytes after its end would change a pixel."""
     pixels = _decode(content, flags)
     if pixels is None:
+        content = content.removesuffix(_JPEG_END[:1])
         closed, filled = (_decode_with_pillow(content + filler + _JPEG_END) for filler in (b"", _JPEG_FILLER))
         pixels = _decode(content + _JPEG_END, flags) if np.array_equal(closed, filled) else None
     if pixels is None:
@@ -141,6 +149,8 @@ def read_pixels(path: Path, header: Header | None = None) -> np.ndarray:
     with decoding(path):
         if header.format == "NPY":
             return as_array(np.load(path))
+        if header.format == "TIFF array":
+            return turn(as_array(tifffile.imread(path, key=0)), header.orientation)
         content, decode = path.read_bytes(), _decode_jpeg if header.format == "JPEG" else _decode
         pixels = decode(content, cv2.IMREAD_UNCHANGED) if header.format in _OPENCV_FORMATS else None
         if pixels is None:  # OpenCV also lacks some of TIFF's compressions

@@ -12,7 +12,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 from visionkit.errors import import_extra
 
 # No playlist format is among these, since a playlist could name other files or hosts.
-_CONTAINERS = "asf,avi,dhav,dv,flv,gif,h264,hevc,ivf,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,nut,ogg,rm,yuv4mpegpipe"
+_CONTAINERS = "asf,avi,dhav,dv,flv,h264,hevc,ivf,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,nut,ogg,rm,yuv4mpegpipe"
 _NOT_PICTURES = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}  # Pillow only names these, or runs another program
 _HEIF_BRANDS = {b"avif", b"heic", b"heix", b"mif1", b"msf1"}  # tiled photographs, in the container of a video
 
@@ -37,8 +37,8 @@ def _pillow_formats() -> Iterator[str]:
     yield from Image.ID
 
 
-def open_video(path: Path) -> Any:
-    return import_extra("av", "video").open(path, options={"format_whitelist": _CONTAINERS})
+def open_video(content: IO[bytes]) -> Any:
+    return import_extra("av", "video").open(content, "r", options={"format_whitelist": _CONTAINERS})
 
 
 def holds_image(path: Path, animated: bool = False) -> bool:
@@ -62,7 +62,7 @@ def holds_video(path: Path) -> bool:
     """Whether PyAV is installed and finds moving pictures. The cover of a sound file does not count."""
     if not (start := _start(path)) or start[8:12] in _HEIF_BRANDS or not find_spec("av"):
         return False
-    with suppress(Exception), open_video(path) as file:
+    with suppress(Exception), path.open("rb") as content, open_video(content) as file:
         cover = import_extra("av", "video").stream.Disposition.attached_pic
         return any(stream.cctx.width and not stream.disposition & cover for stream in file.streams.video)
     return False

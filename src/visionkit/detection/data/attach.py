@@ -5,7 +5,7 @@ from visionkit.data.names import SPLITS, parts, place
 from visionkit.data.problems import Problems
 from visionkit.detection.data.formats.labels import Box, ImageLabels, Labels
 from visionkit.detection.data.samples import DetectionIndex
-from visionkit.detection.data.validate import clean_boxes
+from visionkit.detection.data.validate import clean_boxes, settle_rotation
 from visionkit.errors import FileError
 from visionkit.media.files import canonical
 
@@ -39,6 +39,9 @@ def attach(index: DetectionIndex, formats: dict[str, Labels], matched: dict[str,
     """Give the samples their boxes, from the format that labels the most images. Any other must agree with it."""
     kind, *others = sorted(matched, key=lambda kind: (-len(matched[kind]), not formats[kind].classes))
     index.notes.append(f"The labels are {kind}" + (f"; {', '.join(others)} must agree." if others else "."))
+    for own_format in matched.values():
+        pairs = [(entry, sample.header) for sample in index.samples for entry in own_format.get(sample.name, ())]
+        settle_rotation(pairs, index.problems)
     labelled = set()
     for sample in index.samples:
         own, *copies = (matched[each].get(sample.name) for each in (kind, *others))

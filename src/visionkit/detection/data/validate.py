@@ -1,16 +1,56 @@
 """Boxes as a label file gives them → boxes that lie in the upright image."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
+from visionkit.data.names import parts
 from visionkit.data.problems import Problems
-from visionkit.detection.data.formats.labels import Box, ImageLabels
+from visionkit.detection.data.formats.labels import Box, ImageLabels, scaled
 from visionkit.detection.geometry import exif_matrix, transform
 from visionkit.errors import FileError
 from visionkit.media.images import Header
 
 MAX_BOXES = 1000
+
+
+def settle_rotation(labelled: Sequence[tuple[ImageLabels, Header]], problems: Problems) -> None:
+    """Where labels state a photograph's size before its EXIF rotation, find out which way their boxes were drawn.
+
+    Some tools state that size but draw on the upright image. A box that fits only one of the two settles it: for its
+    image, and else for the rest of its file, and else for the rest of the format.
+    """
+    doubtful = [
+        (entry, _fits_only(entry))
+        for entry, image in labelled
+        if entry.boxes and entry.size_wh and _is_unrotated(entry.size_wh, image)
+    ]
+    by_file: dict[Path, set[str]] = defaultdict(set)
+    for entry, ways in doubtful:
+        by_file[entry.file] |= ways
+    overall = set().union(*by_file.values())
+    for entry, ways in doubtful:
+        ways = ways or by_file[entry.file] or overall or {"upright" if entry.upright else "stored"}
+        if len(ways) > 1:
+            reason = "some boxes fit the photographs only after their EXIF rotation and some only before it"
+            problems.error(entry.file, f"{reason}, so those of {parts(entry.images[0])[1]} are in doubt")
+        elif ways == {"upright"} and entry.size_wh:
+            entry.size_wh = entry.size_wh[::-1]
+
+
+def _fits_only(entry: ImageLabels) -> set[str]:
+    """The ways, "stored" and "upright", that alone have room for one of the boxes."""
+    size = 1.02 * np.array(entry.size_wh)
+    far_corners = np.array([box.corners[2:] for box in entry.boxes])
+    stored, upright = (far_corners <= size).all(1), (far_corners <= size[::-1]).all(1)
+    return {way for way, only in (("stored", stored & ~upright), ("upright", upright & ~stored)) if only.any()}
+
+
+def _is_unrotated(stated: tuple[float, float], image: Header) -> bool:
+    return stated != (1, 1) and not _same_shape(stated, image.size_wh) and _same_shape(stated, image.stored_wh)
 
 
 def clean_boxes(entries: list[ImageLabels], image: Header, problems: Problems) -> list[Box]:
@@ -45,18 +85,18 @@ def _to_image(entry: ImageLabels, image: Header, problems: Problems) -> list[Box
         return entry.boxes
     target, unrotated = image.size_wh, False
     if stated != (1, 1):
-        unrotated = not _same_shape(stated, image.size_wh) and _same_shape(stated, image.stored_wh)
+        unrotated = _is_unrotated(stated, image)
         target = image.stored_wh if unrotated else image.size_wh
         sizes = f"is for a {stated[0]:g}×{stated[1]:g} image, but the image is {target[0]}×{target[1]}"
         if not _same_shape(stated, target):
             raise FileError(entry.file, f"{sizes}. It was cropped, stretched or turned after labelling")
         if stated != target:
             problems.warn(entry.file, f"{sizes}, so its boxes are scaled")
-    sx, sy = target[0] / stated[0], target[1] / stated[1]
-    corners = [(x1 * sx, y1 * sy, x2 * sx, y2 * sy) for _, (x1, y1, x2, y2), _, _ in entry.boxes]
-    if unrotated:
-        corners = list(map(tuple, transform(np.array(corners), exif_matrix(image.orientation, target)).tolist()))
-    return [Box(box.name, own, box.line, box.crowd) for box, own in zip(entry.boxes, corners, strict=True)]
+    boxes = [scaled(box, target[0] / stated[0], target[1] / stated[1]) for box in entry.boxes]
+    if not unrotated:
+        return boxes
+    turned = transform(np.array([box.corners for box in boxes]), exif_matrix(image.orientation, target))
+    return [box._replace(corners=tuple(own)) for box, own in zip(boxes, turned.tolist(), strict=True)]
 
 
 def _same_shape(a: tuple[float, float], b: tuple[float, float]) -> bool:

@@ -15,8 +15,8 @@ from visionkit.data.matching import Matcher
 from visionkit.data.names import parts, place
 from visionkit.data.problems import Problems
 from visionkit.detection.data.formats.coco import is_coco, read_coco
+from visionkit.detection.data.formats.description import find_description
 from visionkit.detection.data.formats.labels import Labels, blame, number
-from visionkit.detection.data.formats.yolo import find_description
 from visionkit.detection.data.read import read_dataset
 from visionkit.detection.data.samples import DetectionIndex, DetectionSample, are_lone
 from visionkit.detection.evaluation.metrics import THRESHOLDS, DetectionMetrics

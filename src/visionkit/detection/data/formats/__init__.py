@@ -1,1 +1,1 @@
-"""Readers of detection labels. Each turns its files into `ImageLabels`; `dataset.py` validates those."""
+"""Readers of detection labels. Each turns its files into `ImageLabels`, which `attach.py` gives to the images."""

@@ -13,6 +13,7 @@ from visionkit.detection.data.formats.labels import (
     blame,
     class_name,
     enclose,
+    from_xywh,
     number,
     stated_size,
 )
@@ -24,10 +25,17 @@ def is_coco(content: Any) -> bool:
     return isinstance(content, dict) and ("annotations" in content or {"images", "categories"} <= content.keys())
 
 
+def is_scored(content: Any) -> bool:
+    """Whether this is a detector's output: a list of COCO results, or a COCO file whose boxes all have a score."""
+    rows = content.get("annotations") if isinstance(content, dict) else content
+    return isinstance(rows, list) and bool(rows) and all(isinstance(row, dict) and "score" in row for row in rows)
+
+
 def read_coco(name: str, file: Path, content: Any, labels: Labels, problems: Problems) -> None:
     labels.complete = True
     folder, stem, _ = parts(name)
     split = place(stem).split
+    upright = "Label Studio" in str(content.get("info"))
     entries: dict[str, ImageLabels] = {}
     with blame(file, item="images"):
         for image in content["images"]:
@@ -36,6 +44,7 @@ def read_coco(name: str, file: Path, content: Any, labels: Labels, problems: Pro
             size = stated_size(image.get("width"), image.get("height"))
             paths = [f"{folder}/{hint}/{image['file_name'].strip()}" for hint in (split or "", "")]
             entries[str(image["id"])] = ImageLabels(file, paths, [], size, split or place(folder).split, image["id"])
+            entries[str(image["id"])].upright = upright
     with blame(file, item="categories"):
         names = {str(category["id"]): class_name(category["name"]) for category in content["categories"]}
         if len(names) < len(content["categories"]):
@@ -51,20 +60,29 @@ def read_coco(name: str, file: Path, content: Any, labels: Labels, problems: Pro
             if category_id not in names:
                 raise ValueError(f"category {category_id} has no name")
             used.add(category_id)
-            crowd = bool(number(annotation.get("iscrowd") or 0))
-            entries[image_id].boxes.append(Box(names[category_id], _corners(annotation), crowd=crowd))
-    labels.entries += entries.values()
+            entries[image_id].boxes.append(_read_box(names[category_id], annotation))
+    labels.add(list(entries.values()))
     with blame(file, item="categories"):
         for category in sorted(content["categories"], key=lambda category: int(category["id"])):
             children = [other for other in content["categories"] if other.get("supercategory") == category["name"]]
             if str(category["id"]) in used or all(child is category for child in children):  # not a mere heading
-                labels.classes.setdefault(class_name(category["name"]), int(category["id"]))
+                labels.declare({class_name(category["name"]): int(category["id"])})
+
+
+def _read_box(name: str, annotation: dict[str, Any]) -> Box:
+    """CVAT adds attributes. It gives a rotated box unrotated, but the box around an outline as it lies."""
+    attributes = annotation["attributes"] if isinstance(annotation.get("attributes"), dict) else {}
+    rotation = 0 if annotation.get("segmentation") else attributes.get("rotation") or annotation.get("rotation")
+    return Box(
+        name,
+        _corners(annotation),
+        crowd=bool(number(annotation.get("iscrowd") or 0)),
+        rotation=number(rotation or 0),
+        group=attributes.get("group_id") or annotation.get("group_id") or None,
+    )
 
 
 def _corners(annotation: dict[str, Any]) -> Corners:
     if not annotation.get("bbox") and isinstance(polygons := annotation.get("segmentation"), list):
         return enclose(point for polygon in polygons for point in zip(polygon[::2], polygon[1::2], strict=True))
-    if not isinstance(annotation["bbox"], list) or len(annotation["bbox"]) != 4:
-        raise ValueError("bbox must be 4 numbers: x, y, width and height")
-    x, y, width, height = map(number, annotation["bbox"])
-    return x, y, x + width, y + height
+    return from_xywh(annotation["bbox"])

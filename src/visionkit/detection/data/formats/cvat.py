@@ -1,6 +1,5 @@
 """CVAT for images: one XML file for many images."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from visionkit.detection.data.formats.labels import (
     class_name,
     enclose,
     number,
+    rotated_ellipse,
     stated_size,
 )
 from visionkit.errors import FileError
@@ -30,19 +30,27 @@ def read_cvat(name: str, file: Path, root: Any, labels: Labels, problems: Proble
         raise FileError(file, "holds video tracks. Export it as 'CVAT for images'", track.sourceline)
     for declared in root.iterfind("meta//labels/label/name"):
         with blame(file, declared.sourceline):
-            labels.classes.setdefault(class_name(declared.text), len(labels.classes))
+            labels.declare({class_name(declared.text): len(labels.classes)})
+    entries = []
     for image in root.iterfind("image"):
         with blame(file, image.sourceline):
             split = place(image.get("subset", "")).split
             path = "/".join([parts(name)[0], image.get("subset", ""), image.attrib["name"]])
             entry = ImageLabels(file, [path], size_wh=stated_size(image.get("width"), image.get("height")), split=split)
-        labels.entries.append(entry)
+        entries.append(entry)
         for shape in image:
             with problems.collect(), blame(file, shape.sourceline):
                 if shape.tag in ("box", "ellipse", "mask", "polygon"):
-                    entry.boxes.append(Box(class_name(shape.get("label")), _corners(shape), shape.sourceline))
+                    entry.boxes.append(_read_box(shape))
                 elif shape.tag != "tag":
                     problems.warn(file, f"a <{shape.tag}> encloses nothing, so it is left out", shape.sourceline)
+    labels.add(entries)
+
+
+def _read_box(shape: Any) -> Box:
+    rotation = number(shape.get("rotation", 0)) if shape.tag == "box" else 0
+    group = shape.get("group_id", "").lstrip("0") or None  # 0 is no group
+    return Box(class_name(shape.get("label")), _corners(shape), shape.sourceline, rotation=rotation, group=group)
 
 
 def _corners(shape: Any) -> Corners:
@@ -54,13 +62,7 @@ def _corners(shape: Any) -> Corners:
     if shape.tag == "mask":
         left, top, width, height = values("left", "top", "width", "height")
         return left, top, left + width, top + height
-    angle = math.radians(number(shape.get("rotation", 0)))
-    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
     if shape.tag == "ellipse":
-        x, y, a, b = values("cx", "cy", "rx", "ry")
-        reach_x, reach_y = math.hypot(a * cos, b * sin), math.hypot(a * sin, b * cos)
-    else:
-        x1, y1, x2, y2 = values("xtl", "ytl", "xbr", "ybr")
-        x, y, a, b = (x1 + x2) / 2, (y1 + y2) / 2, abs(x2 - x1) / 2, abs(y2 - y1) / 2
-        reach_x, reach_y = a * cos + b * sin, a * sin + b * cos
-    return x - reach_x, y - reach_y, x + reach_x, y + reach_y
+        x, y, radius_x, radius_y = values("cx", "cy", "rx", "ry")
+        return rotated_ellipse(x, y, radius_x, radius_y, number(shape.get("rotation", 0)))
+    return enclose([values("xtl", "ytl"), values("xbr", "ybr")])

@@ -18,7 +18,6 @@ def read_labelme(name: str, file: Path, content: Any, labels: Labels, problems: 
         size = stated_size(content.get("imageWidth"), content.get("imageHeight"))
         shapes = list(content["shapes"])
     entry = ImageLabels(file, [name, f"{parts(name)[0]}/{content.get('imagePath')}"], size_wh=size)
-    labels.entries.append(entry)
     for position, shape in enumerate(shapes, 1):
         with problems.collect(), blame(file, item=f"shape {position}"):
             kind, points = shape.get("shape_type"), shape["points"]
@@ -28,4 +27,5 @@ def read_labelme(name: str, file: Path, content: Any, labels: Labels, problems: 
             if kind == "circle":
                 (x, y), radius = points[0], math.dist(*points)
                 points = [(x - radius, y - radius), (x + radius, y + radius)]
-            entry.boxes.append(Box(class_name(shape["label"]), enclose(points)))
+            entry.boxes.append(Box(class_name(shape["label"]), enclose(points), group=shape.get("group_id")))
+    labels.add([entry])

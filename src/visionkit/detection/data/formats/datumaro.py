@@ -1,0 +1,52 @@
+"""Datumaro's JSON, as CVAT exports it: one file for each split."""
+
+from pathlib import Path
+from typing import Any
+
+from visionkit.data.names import parts, place
+from visionkit.data.problems import Problems
+from visionkit.detection.data.formats.labels import (
+    Box,
+    ImageLabels,
+    Labels,
+    blame,
+    class_name,
+    enclose,
+    from_xywh,
+    number,
+    stated_size,
+)
+
+
+def is_datumaro(content: Any) -> bool:
+    return isinstance(content, dict) and {"items", "categories"} <= content.keys()
+
+
+def read_datumaro(name: str, file: Path, content: Any, labels: Labels, problems: Problems) -> None:
+    labels.complete = True
+    folder, subset, _ = parts(name)
+    with blame(file):
+        names = [class_name(label["name"]) for label in content["categories"]["label"]["labels"]]
+        items = list(content["items"])
+    entries = []
+    for position, item in enumerate(items, 1):
+        with problems.collect(), blame(file, item=f"item {position}"):
+            height, width = item.get("image", {}).get("size") or (0, 0)
+            paths = [f"{folder}/{subset}/{item['id']}.any"]  # the id has no extension, but may hold dots
+            entry = ImageLabels(file, paths, size_wh=stated_size(width, height), split=place(subset).split)
+            for shape in item["annotations"]:
+                if shape["type"] == "bbox":
+                    corners = from_xywh(shape["bbox"])
+                elif shape["type"] == "polygon":
+                    corners = enclose(zip(shape["points"][::2], shape["points"][1::2], strict=True))
+                elif shape["type"] in ("mask", "ellipse"):
+                    raise ValueError(f"it has a {shape['type']}. Export it as 'CVAT for images' or as COCO")
+                else:
+                    continue
+                rotation = number(shape.get("attributes", {}).get("rotation") or 0) if shape["type"] == "bbox" else 0
+                entry.boxes.append(
+                    Box(names[shape["label_id"]], corners, rotation=rotation, group=shape.get("group") or None)
+                )
+            entries.append(entry)
+    labels.add(entries)
+    labels.declare({name: id_ for id_, name in enumerate(names)})
