@@ -1,12 +1,14 @@
 """YOLOv7's augmentation, and the sac paper's AutoAugment before it, on uint8 images."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import cv2
 import numpy as np
 
 from visionkit.detection.data.autoaugment import SUB_POLICIES, apply_sub_policy, policy
+from visionkit.detection.data.flips import safe_flips
 from visionkit.detection.data.validate import MAX_BOXES
 from visionkit.detection.geometry import GREY, Labelled, clip, sides, warp
 from visionkit.errors import require_choice
@@ -19,14 +21,15 @@ class DetectionAugment:
     """The defaults are the official recipe.
 
     Args:
-        mosaic: The chance that four images are joined around a random point.
-        mixup: The chance that a mosaic is blended with a second one.
+        mosaic: The probability that four images are joined around a random point.
+        mixup: The probability that a mosaic is blended with a second one.
         scale: The picture is scaled by up to 1 ± this.
         stretch: And made wider or narrower, at equal area, by a factor of up to 1 + this.
-        shift: And moved by up to this share of the input's side.
+        shift: And moved by up to this fraction of the input's side.
         rotate: And turned by up to this many degrees.
-        flip: The chance of a mirror image.
-        flip_vertical: The chance of an upside-down one.
+        flip: The probability of a mirror image. "auto" is 0.5, unless the data shows that it changes a class.
+        flip_vertical: The probability of an upside-down one. "auto" is 0.5 with one class, or if the data shows that
+            it changes no class. `fitted` looks at the data. Until then, "auto" flips nothing.
         hsv: The largest relative change in hue, saturation and value.
         autoaugment: The policy, "imagenet", "cifar10" or "svhn", that each image passes through first.
         sub_policy: "random" draws one each time. "each" gives an image all 25 in turn, one an epoch.
@@ -39,8 +42,8 @@ class DetectionAugment:
     stretch: float = 0.0
     shift: float = 0.2
     rotate: float = 0.0
-    flip: float = 0.5
-    flip_vertical: float = 0.0
+    flip: float | Literal["auto"] = 0.5
+    flip_vertical: float | Literal["auto"] = 0.0
     hsv: tuple[float, float, float] = (0.015, 0.7, 0.4)
     autoaugment: str | None = None
     sub_policy: str = "random"
@@ -48,8 +51,21 @@ class DetectionAugment:
 
     def __post_init__(self) -> None:
         require_choice("sub_policy", self.sub_policy, ("random", "each"))
+        for given in (self.flip, self.flip_vertical):
+            if isinstance(given, str):
+                require_choice("flip", given, ["auto"])
         if self.autoaugment:
             policy(self.autoaugment)
+
+    def fitted(self, load: Callable[[int], Labelled], samples: int, num_classes: int) -> Self:
+        """This augmentation with a number for each flip that is "auto". `load` gives any of the `samples`."""
+        if "auto" not in (self.flip, self.flip_vertical):
+            return self
+        flip, flip_vertical = (
+            (0.5 if safe else 0.0) if given == "auto" else given
+            for given, safe in zip((self.flip, self.flip_vertical), safe_flips(load, samples, num_classes), strict=True)
+        )
+        return replace(self, flip=flip, flip_vertical=flip_vertical)
 
     def __call__(
         self,
@@ -84,7 +100,8 @@ class DetectionAugment:
     def _place(self, sample: Labelled, size_wh: tuple[int, int], rng: np.random.Generator) -> Labelled:
         """One warp that turns, scales and flips the picture about its centre, and puts that near the input's."""
         scale, angle, *shift = rng.uniform(-1, 1, 4) * (self.scale, self.rotate, self.shift, self.shift)
-        flips = np.where(rng.random(2) < (self.flip, self.flip_vertical), -1, 1)
+        probabilities = [0 if given == "auto" else given for given in (self.flip, self.flip_vertical)]
+        flips = np.where(rng.random(2) < probabilities, -1, 1)
         aspect = (1 + self.stretch) ** (rng.uniform(-0.5, 0.5) * np.array([1, -1]))
         linear = cv2.getRotationMatrix2D((0, 0), angle, 1 + scale)[:, :2] * flips * aspect
         offset = np.floor(size_wh * (0.5 + np.array(shift)) - linear @ size_of(sample.image) / 2)
@@ -107,6 +124,6 @@ def mosaic(four: list[Labelled], size: int, rng: np.random.Generator) -> Labelle
     return Labelled(canvas, inside[kept], labels[kept])
 
 
-def mix(a: Labelled, b: Labelled, share: float) -> Labelled:
-    image = cv2.addWeighted(a.image, share, b.image, 1 - share, 0)
+def mix(a: Labelled, b: Labelled, fraction: float) -> Labelled:
+    image = cv2.addWeighted(a.image, fraction, b.image, 1 - fraction, 0)
     return Labelled(image, np.concatenate([a.boxes, b.boxes]), np.concatenate([a.labels, b.labels]))

@@ -14,8 +14,8 @@ from visionkit.errors import require_choice
 from visionkit.media.pixels import size_of
 
 SUB_POLICIES = 25
-VISIBLE = 0.25  # the share of its contrast that an object must keep
-Step = tuple[str, float, int | None]  # an operation, its chance, and its magnitude from 0 to 9
+VISIBLE = 0.25  # the fraction of its contrast that an object must keep
+Step = tuple[str, float, int | None]  # an operation, its probability, and its magnitude from 0 to 9
 
 # Each takes a strength from −1 to 1. Those that have no direction use its size.
 _COLOUR: dict[str, Callable[[Image.Image, float], Image.Image]] = {
@@ -55,10 +55,10 @@ def operate(sample: Labelled, operation: str, strength: float) -> Labelled:
 def apply_sub_policy(
     sample: Labelled, steps: tuple[Step, Step], rng: np.random.Generator, keep_visible: bool = True
 ) -> Labelled:
-    """Run both steps, each by its chance. With `keep_visible`, one that wipes out an object leaves the plain image."""
+    """Run both steps, each by its probability. With `keep_visible`, one that wipes out an object leaves the plain image."""
     result = sample
-    for operation, chance, magnitude in steps:
-        if rng.random() < chance:
+    for operation, probability, magnitude in steps:
+        if rng.random() < probability:
             before, result = result, operate(result, operation, (magnitude or 0) / 9 * rng.choice((-1, 1)))
             if keep_visible and operation in _COLOUR and (contrasts(result) < VISIBLE * contrasts(before)).any():
                 return sample
