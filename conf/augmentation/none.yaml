@@ -1,1 +1,1 @@
-scanner: 0.0  # share of the images that are degraded like those of a cheap scanner
+scanner: 0.0  # fraction of the images that are degraded like those of a cheap scanner

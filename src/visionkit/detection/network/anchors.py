@@ -13,7 +13,7 @@ REACH = 4.0  # an anchor can predict a box whose sides are within this factor of
 
 
 def coverage(sizes: np.ndarray, anchors: np.ndarray) -> float:
-    """The share of the (N, 2) box sizes that some anchor (…, 2) can reach."""
+    """The fraction of the (N, 2) box sizes that some anchor (…, 2) can reach."""
     distance = np.abs(np.log(sizes[:, None] / anchors.reshape(-1, 2))).max(2)
     return float((distance.min(1) < np.log(REACH)).mean())
 

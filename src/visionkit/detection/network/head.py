@@ -1,4 +1,4 @@
-"""YOLOv7's heads, and the grid that gives their numbers a place in the image."""
+"""YOLOv7's heads, and the grid that says where in the image each of their candidates lies."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ ANCHORS_PER_CELL = 3
 
 
 class Grid(NamedTuple):
-    """The places at which a head predicts, ordered by level, anchor, row and column.
+    """The candidates of a head, ordered by level, anchor, row and column.
 
     `anchors` is (levels, 3, 2), width and height in pixels; `shapes` holds each level's rows and columns.
     """
@@ -25,11 +25,11 @@ class Grid(NamedTuple):
 
     @property
     def counts(self) -> list[int]:
-        """The number of places at each level."""
+        """The number of candidates at each level."""
         return [ANCHORS_PER_CELL * rows * columns for rows, columns in self.shapes]
 
     def priors(self) -> Tensor:
-        """(places, 5): the column, row, anchor width, anchor height and stride of each place."""
+        """(candidates, 5): the column, row, anchor width, anchor height and stride of each candidate."""
         levels = []
         for anchors, shape, stride in zip(self.anchors.float(), self.shapes, STRIDES, strict=False):
             rows, columns = (torch.arange(side, dtype=anchors.dtype, device=anchors.device) for side in shape)
@@ -47,7 +47,7 @@ def decode_boxes(logits: Tensor, priors: Tensor) -> Tensor:
 
 
 class Head(nn.Module):
-    """A 3×3 and a 1×1 convolution per level. Returns float32 logits (B, places, 5 + classes) in `Grid` order."""
+    """A 3×3 and a 1×1 convolution per level. Returns float32 logits (B, candidates, 5 + classes) in `Grid` order."""
 
     def __init__(self, layers: Layers, in_channels: Sequence[int], num_classes: int, implicit: bool) -> None:
         super().__init__()

@@ -86,8 +86,8 @@ def complete_iou(a: Tensor, b: Tensor, eps: float = 1e-7) -> Tensor:
 
 def _head_terms(logits: Tensor, grid: Grid, targets: Targets, assignment: Assignment, per_level: bool) -> Tensor:
     """One head's three terms before their gains. Masks stand in for indexing, so that no shape depends on data."""
-    places, owners, positive = assignment
-    chosen, priors = pick(logits, places), grid.priors()[places]
+    candidates, owners, positive = assignment
+    chosen, priors = pick(logits, candidates), grid.priors()[candidates]
     centres, sizes = decode_boxes(chosen, priors).split(2, -1)
     reach = sizes.clamp(min=0.01) / 2  # a smaller side can round to zero between the corners, where CIoU is 0/0
     boxes = torch.cat([centres - reach, centres + reach], -1)
@@ -96,16 +96,16 @@ def _head_terms(logits: Tensor, grid: Grid, targets: Targets, assignment: Assign
 
     if per_level:
         at_level = torch.stack([positive & (priors[..., 4] == stride) for stride in STRIDES[: len(grid.shapes)]])
-        shares = (at_level / at_level.sum((1, 2), keepdim=True).clamp(min=1)).sum(0)
+        weights = (at_level / at_level.sum((1, 2), keepdim=True).clamp(min=1)).sum(0)
     else:
-        shares = positive / (len(logits) * POSITIVES_PER_LEVEL)
+        weights = positive / (len(logits) * POSITIVES_PER_LEVEL)
 
     quality = (1 - box_loss.detach()).clamp(min=0) * positive
-    presence = torch.zeros_like(logits[..., 4]).scatter_reduce(1, places, quality, "amax")
+    presence = torch.zeros_like(logits[..., 4]).scatter_reduce(1, candidates, quality, "amax")
     errors = F.binary_cross_entropy_with_logits(logits[..., 4], presence, reduction="none").split(grid.counts, 1)
     objectness = torch.stack([weight * error.mean() for weight, error in zip(LEVEL_WEIGHTS, errors, strict=False)])
 
     num_classes = logits.shape[2] - 5
     one_hot = targets.labels.gather(1, owners)[..., None] == torch.arange(num_classes, device=logits.device)
     class_loss = F.binary_cross_entropy_with_logits(chosen[..., 5:], one_hot.float(), reduction="none").mean(2)
-    return torch.stack([(shares * box_loss).sum(), objectness.sum(), (shares * class_loss).sum() * (num_classes > 1)])
+    return torch.stack([(weights * box_loss).sum(), objectness.sum(), (weights * class_loss).sum() * (num_classes > 1)])
