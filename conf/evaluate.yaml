@@ -6,6 +6,9 @@ defaults:
 weights: null
 output: null
 split: null          # test if there is one, else val
+split_from: null     # a training run, whose split and dataset are used
+name: null           # the method's name in a report
+save_predictions: false
 engine: auto         # torch, compile, openvino or onnxruntime; an export has its own
 precision: auto      # float32, bfloat16 or float16
 size: null           # the model's own

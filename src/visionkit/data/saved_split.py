@@ -1,13 +1,14 @@
 """split.json: which image lies in which split, and putting that back on a dataset."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from visionkit.data.duplicates import SAME, Fingerprints
 from visionkit.data.groups import assign_groups, merged_groups
 from visionkit.data.index import Index, S
+from visionkit.data.matching import Matcher
 from visionkit.data.names import SPLITS
 from visionkit.data.splits import Seen
 from visionkit.errors import FileError, VisionkitError
@@ -98,16 +99,23 @@ def select_split(
     seen: Seen | None = None,
     group: str = "auto",
 ) -> None:
-    """Keep only the images of one saved split, as test images. The dataset may have changed in other ways."""
+    """Make the images of one saved split the test images, and all others unsplit."""
     split_of = _splits_by_name(saved, source)
     if not saved[split]:
         raise FileError(source, f"has no {split} images")
     _check_pictures(index, saved, source, [split], seen)
     _restore_groups(index, saved, group)
-    index.samples = [sample for sample in index.samples if split_of.get(sample.name) == split]
     for sample in index.samples:
-        sample.split = "test"
+        sample.split = "test" if split_of.get(sample.name) == split else None
     index.notes.append(f"These are the {split} images of {source}.")
+
+
+def find_images(matcher: Matcher, names: Collection[str], labels: Path) -> set[str]:
+    """Another run's images, under the names that they have among these labels. All must be there."""
+    found = {name: matcher.find(name, labels) for name in names}
+    if missing := [name for name, own in found.items() if own is None]:
+        raise FileError(labels, f"has no labels for {len(missing)} of that run's images, such as {missing[0]}")
+    return set(filter(None, found.values()))
 
 
 def _splits_by_name(saved: Mapping[str, Any], source: Path) -> dict[str, str]:

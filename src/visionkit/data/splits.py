@@ -238,6 +238,16 @@ def recall_splits(index: Index[S], seen: Seen, group: str = "auto") -> int:
     return left_out + exclude_seen(index, seen) if index.split("test") else left_out
 
 
+def exclude_seen_groups(index: Index[S], seen: Seen, group: str = "auto") -> int:
+    """Take each group that trained or chose a model out of the test split. Returns how many images that is."""
+    near = _with_nearest(index.samples, _known(seen, "train", "val"))
+    tainted = {sample.group for sample, found in near if found and (group != "none" or found[1] <= SAME)}
+    left_out = [sample for sample in index.split("test") if sample.group in tainted]
+    for sample in left_out:
+        sample.split = None
+    return len(left_out)
+
+
 def _known(seen: Seen, *splits: str) -> Fingerprints:
     return Fingerprints([bytes.fromhex(text) for split in splits for text in seen.get(split, ())])
 

@@ -4,16 +4,18 @@ import csv
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from visionkit.media.files import replacing
 
-Rows = Sequence[Mapping[str, Any]]
+Rows = Sequence[Mapping[Any, Any]]
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", "±": r"$\pm$", "\n": " "},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", "\n": " ", "\r": " "},
+    **{"±": r"$\pm$", "↑": r"$\uparrow$", "↓": r"$\downarrow$"},
 }
 
 
@@ -21,8 +23,32 @@ class Best(str):
     """A cell that is set in bold."""
 
 
-def columns_of(rows: Rows) -> list[str]:
+class Second(str):
+    """A cell that is underlined, or in italics where that cannot be done."""
+
+
+class Column(NamedTuple):
+    """A column's name under a heading that it shares with its neighbours."""
+
+    heading: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.heading} {self.name}"
+
+
+def columns_of(rows: Rows) -> list[Any]:
     return list(dict.fromkeys(column for row in rows for column in row))
+
+
+def headings_of(columns: Sequence[Any]) -> list[tuple[str, int]]:
+    """The upper row of a table's head: each heading and how many columns it spans. Most tables have none."""
+    headings = [column.heading if isinstance(column, Column) else "" for column in columns]
+    return [(heading, len(list(own))) for heading, own in groupby(headings)] if any(headings) else []
+
+
+def name_of(column: Any) -> str:
+    return column.name if isinstance(column, Column) else column
 
 
 def cell(value: Any) -> str:
@@ -37,15 +63,15 @@ def _inert(value: Any) -> Any:
 
 
 @contextmanager
-def writing_csv(path: Path, columns: Sequence[str]) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+def writing_csv(path: Path, columns: Sequence[Any]) -> Iterator[Callable[[Mapping[Any, Any]], None]]:
     """Gives a function that adds a row."""
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_inert, columns))
+        writer.writerow(_inert(str(column)) for column in columns)
         yield lambda row: writer.writerow([_inert(row.get(name)) for name in columns])
 
 
-def write_csv(path: Path, rows: Rows, columns: Sequence[str] = ()) -> None:
+def write_csv(path: Path, rows: Rows, columns: Sequence[Any] = ()) -> None:
     with writing_csv(path, columns or columns_of(rows)) as write:
         for row in rows:
             write(row)
@@ -54,7 +80,9 @@ def write_csv(path: Path, rows: Rows, columns: Sequence[str] = ()) -> None:
 def markdown(rows: Rows) -> str:
     def escape(value: Any) -> str:
         text = re.sub(r"([\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w))", r"\\\1", cell(value)).replace("\n", " ")
-        return f"**{text}**" if isinstance(value, Best) else text
+        if isinstance(value, Best):
+            return f"**{text}**"
+        return f"*{text}*" if isinstance(value, Second) else text
 
     columns = columns_of(rows)
     lines = [map(escape, columns), ["---"] * len(columns), *([escape(row.get(c)) for c in columns] for row in rows)]
@@ -62,11 +90,24 @@ def markdown(rows: Rows) -> str:
 
 
 def latex(rows: Rows) -> str:
+    """A tabular that needs no package."""
+
     def escape(value: Any) -> str:
         text = cell(value).translate(str.maketrans(_LATEX))
-        return rf"\textbf{{{text}}}" if isinstance(value, Best) else text
+        if isinstance(value, Best):
+            return rf"\textbf{{{text}}}"
+        return rf"\underline{{{text}}}" if isinstance(value, Second) else text
 
     columns = columns_of(rows)
-    head, *body = (" & ".join(map(escape, line)) + r" \\" for line in [columns, *(map(r.get, columns) for r in rows)])
-    opening = rf"\begin{{tabular}}{{{'l' * len(columns)}}}"
-    return "\n".join([opening, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
+    lines = [map(escape, map(name_of, columns)), *([escape(row.get(column)) for column in columns] for row in rows)]
+    head, *body = (" & ".join(line) + r" \\" for line in lines)
+    layout, upper = "l" * len(columns), []
+    if headings := headings_of(columns):
+        layout = "|".join(("c" if heading else "l") * span for heading, span in headings)
+        spans = [
+            rf"\multicolumn{{{span}}}{{c{'|' if at < len(headings) else ''}}}{{{escape(heading)}}}"
+            for at, (heading, span) in enumerate(headings, 1)
+        ]
+        upper = [" & ".join(spans) + r" \\"]
+    opening = rf"\begin{{tabular}}{{{layout}}}"
+    return "\n".join([opening, r"\hline", *upper, head, r"\hline", *body, r"\hline", r"\end{tabular}", ""])

@@ -23,11 +23,11 @@ def say_some(lines: Iterable[object], limit: int, where: str) -> None:
         say(f"… and {len(lines) - limit} more, listed {where}.")
 
 
-def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
+def show_table(rows: Sequence[Mapping[Any, Any]]) -> None:
     columns = columns_of(rows)
     table = Table(box=None, pad_edge=False)
     for position, column in enumerate(columns):
-        table.add_column(column, justify="right" if position else "left", overflow="fold")
+        table.add_column(str(column), justify="right" if position else "left", overflow="fold")
     for row in rows:
         table.add_row(*(cell(row.get(column)) for column in columns))
     console.print(table)

@@ -7,7 +7,7 @@ from pathlib import Path
 from visionkit.media.images import read_image
 from visionkit.reports.pages import Section, chart, embed, render
 from visionkit.tasks import get_task
-from visionkit.workflows.comparison import group_runs, score_tables
+from visionkit.workflows.report import summary_sections
 from visionkit.workflows.results import learning_curves, metrics_table
 from visionkit.workflows.runs import Run
 from visionkit.workflows.sweeps import Sweep
@@ -19,7 +19,7 @@ def show_folder(folder: Path) -> str:
     """Whichever of these the command left: a sweep's table, scores, learning curves, counts and pictures."""
     run, sections = Run(folder), [Section(notes=[str(folder)])]
     if (folder / "sweep.json").exists() and (finished := [job for job in Sweep(folder).runs if job.finished]):
-        sections.append(Section(table=score_tables(group_runs(finished), get_task(finished[0].config["task"]))[0]))
+        sections += summary_sections(finished)
     if run.finished:
         history = learning_curves(run, ("loss", get_task(run.config["task"]).table_metrics[0]))
         charts = [chart(key, "step", "", {"": [line]}) for key, line in history.items()]

@@ -5,68 +5,157 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torchvision.ops import box_iou
 
-from visionkit.data.matching import Matcher
-from visionkit.data.names import parts, place
-from visionkit.data.problems import Problems
-from visionkit.detection.data.formats.coco import is_coco, read_coco
-from visionkit.detection.data.formats.description import find_description
-from visionkit.detection.data.formats.labels import Labels, blame, number
-from visionkit.detection.data.read import read_dataset
-from visionkit.detection.data.samples import DetectionIndex, DetectionSample, are_lone
-from visionkit.detection.evaluation.metrics import THRESHOLDS, DetectionMetrics
+from visionkit.data.names import parts
+from visionkit.detection.data.samples import DetectionSample
+from visionkit.detection.evaluation.disagreement import disagreement, quality
+from visionkit.detection.evaluation.matching import CORNERS, LABEL, SCORE, THRESHOLDS, Matching
+from visionkit.detection.evaluation.measures import count_measures, measures
 from visionkit.detection.plots import draw_boxes
-from visionkit.detection.prediction.boxes import THRESHOLD, Detections
+from visionkit.detection.prediction.boxes import THRESHOLD, Detections, counted
+from visionkit.detection.prediction.counting import count_of_stills
 from visionkit.detection.prediction.pipeline import DetectionResult
-from visionkit.errors import FileError, VisionkitError
-from visionkit.media.files import IMAGE_SUFFIXES, walk
 from visionkit.media.images import read_image
 from visionkit.media.pixels import scale_to
-from visionkit.media.text import read_json
-from visionkit.runtime.scorer import Case, Curve, Scorer, Scores, gather
+from visionkit.reports.intervals import Arrays
+from visionkit.reports.pages import Section
+from visionkit.reports.tables import Best, Column
+from visionkit.runtime.scorer import Case, Curve, Details, Judged, Scorer
 
 ENOUGH_IMAGES, ENOUGH_EMPTY = 100, 20  # val images that can choose a threshold, whatever chose the last one
+_PER_CLASS = ("precision", "recall", "f1", "ap50", "ap", "count_mae", "count_bias")
+
+
+class Boxes(NamedTuple):
+    """An image's `candidates`, and which of them are `countable`: counted, if their score reaches the threshold."""
+
+    candidates: Detections
+    countable: np.ndarray
+
+    @classmethod
+    def after_nms(cls, candidates: Detections, threshold: float) -> "Boxes":
+        countable = np.zeros(len(candidates.scores), bool)
+        countable[counted(candidates, min(threshold, THRESHOLDS[0]))] = True
+        return cls(candidates, countable)
+
+    def counted(self, threshold: float) -> Detections:
+        return self.candidates.take(self.countable & (self.candidates.scores >= np.float64(threshold)))
 
 
 class DetectionScorer(Scorer):
     def __init__(self, names: list[str], threshold: float = THRESHOLD) -> None:
         super().__init__()
-        self.metrics = DetectionMetrics(names, threshold, dist_sync_fn=gather)
-        self._empty: list[bool] = []
+        self.names, self.threshold = names, threshold
 
-    def judge(self, sample: DetectionSample, result: DetectionResult) -> Case:
-        boxes, labels, crowds = sample.boxes, sample.labels(result.names), sample.crowds
-        order = sample.id if isinstance(sample.id, int) else zlib.crc32(parts(sample.name)[1].encode(errors="replace"))
-        target = {"boxes": boxes, "labels": labels, "iscrowd": crowds, "image_id": order}
-        self._empty.append(bool(crowds.all()))
-        self.metrics.update([result.candidates._asdict()], [target])
-        # An image's quality is the mean, over true and counted boxes, of the best overlap with the other kind.
-        iou = box_iou(torch.tensor(boxes[~crowds]), torch.tensor(result.boxes)).numpy()
-        iou = iou * (labels[~crowds, None] == result.labels)
-        overlaps = np.concatenate([iou.max(0, initial=0), iou.max(1, initial=0)])
-        return Case(sample.name, float(overlaps.mean()) if len(overlaps) else 1.0, partial(_panels, sample, result))
+    def judge(self, sample: DetectionSample, result: DetectionResult | Boxes) -> tuple[Case, Any]:
+        boxes = result if isinstance(result, Boxes) else Boxes.after_nms(result.candidates, self.threshold)
+        labelled = Detections(sample.boxes, np.ones(len(sample.objects)), sample.labels(self.names))
+        truth, found = labelled.take(~sample.crowds), boxes.counted(self.threshold)
+        doubt = disagreement(truth, labelled.take(sample.crowds), boxes.candidates, boxes.countable)
+        # A COCO file may be scored without its images.
+        panels = partial(draw, sample.path, truth, found, self.names, 256) if sample.fingerprint else dict
+        return Case(sample.name, quality(truth, found), doubt, not len(truth.labels), panels), (boxes, doubt)
 
     def tune(self, pipeline: Any) -> dict[str, Any]:
-        flags = [flag for shard in gather(self._empty) for flag in shard]
-        basis = {"images": len(flags), "empty": sum(flags)}
+        matching = self._matching(self.gathered())
+        basis = {"images": matching.images, "empty": int((matching.per_image(matching.objects) == 0).sum())}
         if not is_as_good(basis, pipeline.threshold_basis):
             return {}
-        self.metrics.threshold = self.metrics.best_threshold()
-        return {"threshold": self.metrics.threshold, "threshold_basis": basis}
+        self.threshold = matching.best_threshold()
+        return {"threshold": self.threshold, "threshold_basis": basis}
 
-    def compute(self) -> tuple[dict[str, float], dict[str, Curve]]:
-        recall, precision = (curve.tolist() for curve in self.metrics.curves().values())
-        values = {name: float(value) for name, value in self.metrics.compute().items()}
-        errors = self.metrics.count_errors().tolist()
+    def compute(self, judged: Judged) -> tuple[dict[str, float], dict[str, Curve]]:
+        matching = self._matching(judged)
+        values, outcomes = measures(matching, self.names), matching.outcomes()
+        animals = _animals(judged, outcomes)
+        if not animals["animal_first"].all():
+            values["animals"] = int(animals["animal_first"].sum())
+            values |= count_measures(outcomes | animals)
+        recall, precision = np.linspace(0, 1, 101).tolist(), matching.mean_precision().tolist()
+        errors = matching.count_errors().tolist()
         return values, {
             "Precision and recall at IoU 0.5": Curve("recall", "precision", recall, precision),
             "Count error": Curve("threshold", "mean absolute error", THRESHOLDS.tolist(), errors),
         }
+
+    def describe(self, judged: Judged) -> Details:
+        matching, samples = self._matching(judged), [sample for sample, _ in judged]
+        outcomes, objects, found = matching.outcomes(), matching.objects, matching.found
+        columns = {key: own.tolist() for key, own in outcomes.items()} | {
+            "top_score": [float(boxes.candidates.scores.max(initial=0)) for _, (boxes, _) in judged],
+            "disagreement": [doubt for _, (_, doubt) in judged],
+        }
+        arrays = {
+            **outcomes,
+            **_animals(judged, outcomes),
+            "signature": np.array([(len(own.objects), own.boxes.sum() / max(own.boxes.size, 1)) for own in samples]),
+            "ids": _ids(samples),
+            "candidates": matching.per_image(found),
+            "candidate_labels": found[:, LABEL].astype(np.int32),
+            "candidate_scores": found[:, SCORE].astype(np.float32),
+            "candidate_matches": matching.candidate_matches().clip(max=0).astype(np.int8),
+            "true_labels": objects[:, LABEL].astype(np.int32),
+            "true_boxes": objects[:, CORNERS].astype(np.float32),
+            "counted": matching.counted[:, 1:7].astype(np.float32),
+            "classes": np.array(self.names),
+        }
+        return Details(samples, columns, arrays, self._class_sections(matching))
+
+    def _matching(self, judged: Judged) -> Matching:
+        found, truths = [], []
+        for image, (sample, ((candidates, countable), _)) in enumerate(judged):
+            boxes, scores, labels = candidates
+            found.append(np.column_stack([np.full(len(scores), image), boxes, labels, scores, countable]))
+            own = sample.labels(self.names)
+            truths.append(np.column_stack([np.full(len(own), image), sample.boxes, own, sample.crowds]))
+        ids = _ids([sample for sample, _ in judged])
+        return Matching(ids, np.concatenate(found, dtype=float), np.concatenate(truths, dtype=float), self.threshold)
+
+    def _class_sections(self, matching: Matching) -> list[Section]:
+        values, matrix = measures(matching, self.names), matching.confusion(len(self.names))
+        classes = [
+            {"class": name, "objects": int(row.sum()), **{key: values.get(f"{key}/{name}") for key in _PER_CLASS}}
+            for name, row in zip(self.names, matrix, strict=False)
+        ]
+        names = [*self.names, "(background)"]
+        confusion: list[dict[Any, Any]] = [{"true class": name} for name in names]
+        for (true, predicted), count in np.ndenumerate(matrix):
+            text = None if true == predicted == len(self.names) else str(count)
+            confusion[true][Column("predicted", names[predicted])] = Best(text) if text and true == predicted else text
+        note = "Counted boxes at IoU 0.5. The last column holds the missed objects, and the last row the false boxes."
+        return [
+            Section("Classes, per frame", table=classes, file="per_class.csv"),
+            Section("Confusion matrix", [note], confusion, file="confusion.csv"),
+        ]
+
+
+def _ids(samples: list[DetectionSample]) -> np.ndarray:
+    """An order of the images for equal scores, which is the same wherever the images lie."""
+    return np.array(
+        [
+            own.id if isinstance(own.id, int) else zlib.crc32(parts(own.name)[1].encode(errors="replace"))
+            for own in samples
+        ],
+        float,
+    )
+
+
+def _animals(judged: Judged, outcomes: Arrays) -> Arrays:
+    """Each animal's outcome, in the row of its first frame. Its counts follow `predict`'s rule for stills."""
+    frames = defaultdict(list)
+    for position, (sample, _) in enumerate(judged):
+        frames[sample.named_group or sample.name].append(position)
+    first, positive = np.zeros((2, len(judged)), bool)
+    true, predicted = np.zeros((2, len(judged)), int)
+    for own in frames.values():
+        labelled, found = outcomes["true_count"][own].tolist(), outcomes["predicted_count"][own].tolist()
+        first[own[0]], positive[own[0]] = True, any(labelled)
+        if len(frames) < len(judged):
+            true[own[0]], predicted[own[0]] = max(count_of_stills(labelled), any(labelled)), count_of_stills(found)
+    return {"animal_first": first, "animal_positive": positive, "animal_true": true, "animal_predicted": predicted}
 
 
 def is_as_good(new: Mapping[str, int], old: Mapping[str, int]) -> bool:
@@ -83,102 +172,25 @@ def is_as_good(new: Mapping[str, int], old: Mapping[str, int]) -> bool:
     return new["images"] - new["empty"] >= needed[0] and new["empty"] >= needed[1]
 
 
-def _panels(sample: DetectionSample, result: DetectionResult) -> dict[str, np.ndarray]:
-    if not sample.fingerprint:  # a COCO file was scored without its images
-        return {}
-    image = scale_to(read_image(sample.path), 256)
-    scale = max(image.shape[:2]) / max(sample.header.size_wh)
+def draw(
+    path: Path, truth: Detections, found: Detections, names: list[str], side: int | None = None
+) -> dict[str, np.ndarray]:
+    """The image with its true boxes and with its counted ones, scaled to `side` or at full size."""
+    whole = read_image(path)
+    image = scale_to(whole, side) if side else whole
+    scale = max(image.shape[:2]) / max(whole.shape[:2])
     return {
-        "truth": draw_boxes(image, sample.boxes * scale, sample.labels(result.names), result.names),
-        "prediction": draw_boxes(image, result.boxes * scale, result.labels, result.names, result.scores),
+        "truth": draw_boxes(image, truth.boxes * scale, truth.labels, names),
+        "prediction": draw_boxes(image, found.boxes * scale, found.labels, names, found.scores),
     }
 
 
-def score_files(predictions: Path, labels: Path, split: str | None) -> tuple[str, dict[str, Scores]]:
-    """Score COCO results against a data set or a COCO file: all images of the splits that the results touch."""
-    file = predictions / "detections.json" if predictions.is_dir() else predictions
-    index = _read_labels(labels)
-    index.problems.refuse_errors()
-    samples = index.split(split) if split else index.samples
-    names = list(index.classes)
-    entries = read_json(file)
-    rows, threshold = _read_results(file, entries, samples, index.classes, names), _threshold(file, entries)
-    touched = {sample.split for sample in samples if sample.name in rows or not rows}
-    scorer = DetectionScorer(names, threshold)
-    for sample in samples:
-        if sample.split in touched:
-            scorer.add(sample, _result(rows.get(sample.name, []), names, threshold))
-    if not touched:
-        raise VisionkitError(f"{labels} has no {split or 'labelled'} images.")
-    return "+".join(sorted(name or "test" for name in touched)), {"": scorer.finish()}
-
-
-def _result(rows: list[list[float]], names: list[str], threshold: float) -> DetectionResult:
-    table = np.array(sorted(rows, key=lambda row: -row[4])).reshape(-1, 6)
-    found = Detections(table[:, :4].astype(np.float32), table[:, 4].astype(np.float32), table[:, 5].astype(int))
-    return DetectionResult.of(lambda _: found, names, threshold)
-
-
-def _threshold(file: Path, entries: list[dict[str, Any]]) -> float:
-    """`predict` marks the boxes that it counted. Other methods' count from the usual score."""
-    if not any("counted" in entry for entry in entries):
-        return THRESHOLD
-    with blame(file):
-        return min((float(np.float32(entry["score"])) for entry in entries if entry.get("counted")), default=np.inf)
-
-
-def _read_labels(path: Path) -> DetectionIndex:
-    if path.suffix.lower() == ".json" and is_coco(content := read_json(path)):
-        found, problems = Labels(), Problems()
-        read_coco(path.name, path, content, found, problems)
-        samples = [
-            DetectionSample(path, entry.images[0].lstrip("/"), entry.split, objects=entry.boxes, id=entry.id)
-            for entry in found.entries
-        ]
-        return DetectionIndex(path, samples, problems, classes=found.classes)
-    if path.is_file():
-        return read_dataset(path) if find_description([path]) else read_dataset(path.parent, path)
-    if any(file.suffix.lower() in IMAGE_SUFFIXES for file in walk(path)) and place(path.name).role != "label":
-        return read_dataset(path)
-    # A folder of labels alone, such as labels/val or Annotations, has its images beside it.
-    path = path.absolute()
-    top = next((folder for folder in (path, path.parent) if place(folder.name).role == "label"), path)
-    return read_dataset(top.parent, path)
-
-
-def _read_results(
-    file: Path, entries: Any, samples: list[DetectionSample], classes: dict[str, int], names: list[str]
-) -> dict[str, list[list[float]]]:
-    """Each image's rows of x1, y1, x2, y2, score and label. A class that the labels lack is added to `names`."""
-    if not isinstance(entries, list):
-        raise FileError(file, "is not a list of COCO results")
-    with blame(file):
-        stated = {entry["category_name"] for entry in entries if entry.get("category_name")}
-    lone = are_lone(stated, names)
-    if stated and stated.isdisjoint(names) and not lone:
-        raise FileError(file, f"finds {', '.join(sorted(stated))}, but the labels have {', '.join(names)}")
-    matcher = Matcher(sample.name for sample in samples)
-    by_id: dict[str, list[str | None]] = defaultdict(list)
-    for sample in samples:
-        by_id[(parts(sample.name)[1].lstrip("0") or "0") if sample.id is None else str(sample.id)].append(sample.name)
-    name_of = {str(id_): name for name, id_ in classes.items()}
-    images: dict[Any, str | None] = {}
-    rows = defaultdict(list)
-    for position, entry in enumerate(entries, 1):
-        with blame(file, item=f"result {position}"):
-            key = entry.get("file_name") or entry["image_id"]
-            if key not in images:
-                found = [matcher.find(key, file)] if entry.get("file_name") else by_id.get(str(key), [None])
-                if len(found) > 1:
-                    raise ValueError(f"image {key} could mean {found[0]} or {found[1]}. Say which split is meant")
-                images[key] = found[0]
-            name = names[0] if lone else entry.get("category_name") or name_of.get(str(entry["category_id"]))
-            if name is None:
-                raise ValueError(f"the labels have no category {entry['category_id']}")
-            names += [name] * (name not in names)
-            x, y, width, height = map(number, entry["bbox"])
-            if image := images[key]:
-                rows[image].append([x, y, x + width, y + height, number(entry["score"]), names.index(name)])
-    if entries and not rows:
-        raise FileError(file, f"has no result for any labelled image. Its first is for {next(iter(images))}")
-    return rows
+def draw_saved(arrays: Arrays, image: int) -> dict[str, np.ndarray]:
+    """`draw` at full size, from what `DetectionScorer.describe` saved."""
+    true, predicted = (
+        slice(arrays[key][:image].sum(), arrays[key][: image + 1].sum()) for key in ("true_count", "predicted_count")
+    )
+    rows, labels, path = arrays["counted"][predicted], arrays["true_labels"][true], Path(arrays["path"][image])
+    truth = Detections(arrays["true_boxes"][true], np.ones(len(labels)), labels)
+    found = Detections(rows[:, :4], rows[:, 5], rows[:, 4].astype(int))
+    return {"image": read_image(path), **draw(path, truth, found, arrays["classes"].tolist())}

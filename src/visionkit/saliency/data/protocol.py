@@ -4,19 +4,8 @@ from collections.abc import Sequence
 
 from visionkit.data.index import Index, S, Sample
 from visionkit.data.names import parts, place
+from visionkit.data.sets import ALIASES, set_folder
 from visionkit.media.files import canonical
-
-ALIASES = {
-    "njud": "nju2k",
-    "nju2000": "nju2k",
-    "njuds2000": "nju2k",
-    "stereo": "stere",
-    "stere1000": "stere",
-    "stereo1000": "stere",
-    "ssb": "stere",
-    "ssd100": "ssd",
-    "ssd80": "ssd",
-}
 
 
 def _words(sample: Sample) -> set[str]:
@@ -47,22 +36,10 @@ def apply_protocol(index: Index[S], train_sets: Sequence[str], test_sets: Sequen
             index.problems.warn(index.root, f"has no test images of {name}")
 
 
-def name_sets(index: Index[S]) -> None:
-    """Test images that lie in several sets, each with its own image folder, are scored set by set."""
-    test = index.split("test")
-    names = [set_folder(sample.name) for sample in test]
+def name_sets(index: Index[S], split: str = "test") -> None:
+    """Images of a split that lie in several sets, each with its own image folder, are scored set by set."""
+    samples = index.split(split)
+    names = [set_folder(sample.name) for sample in samples]
     if len(set(names)) > 1:
-        for sample, name in zip(test, names, strict=True):
-            sample.subset = name or "test"
-
-
-def set_folder(name: str) -> str:
-    """The folders that name the set of an image or mask.
-
-    >>> set_folder("TestDataset/SIP/GT/scene1/4.png")
-    'SIP'
-    """
-    folders = parts(name)[0].split("/")
-    while folders and place(folders.pop()).role is None:
-        pass
-    return "/".join(folder for folder in folders if place(folder).names)
+        for sample, name in zip(samples, names, strict=True):
+            sample.subset = name or split

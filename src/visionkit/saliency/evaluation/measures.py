@@ -4,23 +4,28 @@ S, F, E and MAE depend only on how many pixels of each level lie inside and outs
 quadrants, so one histogram serves them all.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from scipy.ndimage import distance_transform_edt
 
+from visionkit.reports.intervals import Arrays, Statistic
+
 EPS = np.spacing(1)
 BETA2 = 0.3
+SMALLEST_AREA = 0.005  # of an image: a few stray pixels are no great disagreement
 _LEVELS = np.arange(256)
 
 
 class Measures(NamedTuple):
     """`scalars` are S, adaptive F, adaptive E, weighted F and MAE. `curves` (4, 256) holds precision, recall, F and E
-    for the thresholds 0 to 255."""
+    for the thresholds 0 to 255. `disagreement` is the fraction of the salient area, in the map or the mask, on
+    which they contradict each other. Each pixel counts by how sure the map is."""
 
     scalars: np.ndarray
     curves: np.ndarray
+    disagreement: float
 
 
 def measure(levels: np.ndarray, mask: np.ndarray, weighted: bool = True) -> Measures:
@@ -44,7 +49,36 @@ def measure(levels: np.ndarray, mask: np.ndarray, weighted: bool = True) -> Meas
     scalars = np.array(
         [_s_measure(counts, values), f[-1], e[-1], weighted_f(levels, values, mask) if weighted else 0.0, mae]
     )
-    return Measures(scalars, np.stack([precision, recall, f, e])[:, :-1])
+    sure = _LEVELS / 127.5 - 1  # of the map as it is: stretching would make a faint one look confident
+    wrong = outside @ sure.clip(min=0) - inside @ sure.clip(max=0)
+    area = max(inside.sum() + outside[128:].sum(), SMALLEST_AREA * mask.size)
+    return Measures(scalars, np.stack([precision, recall, f, e])[:, :-1], float(wrong / area))
+
+
+def named_measures(scalars: Any, f: Any, e: Any) -> dict[str, Any]:
+    """The measures by name, from `Measures.scalars` (..., 5) and the curves of F and E (..., 256)."""
+    s, adaptive_f, adaptive_e, weighted, mae = np.moveaxis(scalars, -1, 0)
+    return {
+        "s_measure": s,
+        "max_f": f.max(-1),
+        "mean_f": f.mean(-1),
+        "adaptive_f": adaptive_f,
+        "weighted_f": weighted,
+        "max_e": e.max(-1),
+        "mean_e": e.mean(-1),
+        "adaptive_e": adaptive_e,
+        "mae": mae,
+    }
+
+
+def statistic(arrays: Arrays, groups: np.ndarray) -> Statistic:
+    """The scores of what `SaliencyScorer.describe` saved."""
+    found = Statistic(groups)
+    sums, sizes = [found.sums(arrays[key]) for key in ("scalars", "f", "e")], np.bincount(groups)
+    found.functions.append(
+        lambda weights: named_measures(*(weights @ own / (weights @ sizes)[:, None] for own in sums))
+    )
+    return found
 
 
 def _histogram(levels: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -90,8 +124,8 @@ def _s_measure(counts: np.ndarray, values: np.ndarray) -> float:
 
 
 def _ssim(counts: np.ndarray, values: np.ndarray) -> float:
-    shares = counts / counts.sum()
-    x, y = shares.sum(0) @ values, shares[1].sum()
+    fractions = counts / counts.sum()
+    x, y = fractions.sum(0) @ values, fractions[1].sum()
     flat = np.count_nonzero(counts.sum(0)) == 1
     dx = np.zeros(256) if flat else values - x
     dy = np.array([[0], [1]]) - (y if counts[0].any() else 1.0)

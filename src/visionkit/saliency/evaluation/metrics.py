@@ -10,7 +10,7 @@ from torchmetrics import Metric
 
 from visionkit.errors import VisionkitError
 from visionkit.media.pixels import resize_image, size_of
-from visionkit.saliency.evaluation.measures import Measures, measure
+from visionkit.saliency.evaluation.measures import Measures, measure, named_measures
 
 
 class SaliencyMetrics(Metric):
@@ -58,19 +58,11 @@ class SaliencyMetrics(Metric):
             self.images += 1
 
     def compute(self) -> dict[str, Tensor]:
-        s, adaptive_f, adaptive_e, weighted_f, mae = self.scalars / self.images
-        _, _, f, e = self.curve_sums / self.images
-        return {
-            "s_measure": s,
-            "max_f": f.max(),
-            "mean_f": f.mean(),
-            "adaptive_f": adaptive_f,
-            **({"weighted_f": weighted_f} if self.weighted else {}),
-            "max_e": e.max(),
-            "mean_e": e.mean(),
-            "adaptive_e": adaptive_e,
-            "mae": mae,
-        }
+        scalars, curves = ((sums / self.images).numpy(force=True) for sums in (self.scalars, self.curve_sums))
+        values = named_measures(scalars, *curves[2:])
+        if not self.weighted:
+            del values["weighted_f"]
+        return {name: self.scalars.new_tensor(value) for name, value in values.items()}
 
     def curves(self) -> dict[str, Tensor]:
         """The mean "precision", "recall", "f" and "e" for the thresholds 0 to 255."""
