@@ -200,6 +200,20 @@ def test_a_detectors_output_is_not_taken_for_labels(tmp_path, files):
     assert boxes_of(index) == {"a.png": [SAC]} and "detector's output" in messages(index.problems)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("data.yaml", "names:\n\t- sac", "data.yaml:2: is not valid YAML"),
+        ("labelmap.txt", "sac:128;0;0::", "sac:128,0,0"),
+    ],
+)
+def test_a_broken_list_of_names_is_the_only_error(tmp_path, name, text, message):
+    put(tmp_path / name, text)
+    label = ("labels/a.txt", LINE) if name == "data.yaml" else ("masks/a.png", mask(1, 2))
+    (error,) = read_one(tmp_path, *label).problems.errors
+    assert message in str(error)
+
+
 def splits_of(root):
     index = read_dataset(root)
     assert all(boxes == [SAC] for boxes in boxes_of(index).values())

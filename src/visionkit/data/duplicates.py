@@ -6,8 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 SAME = 16  # differing bits, of 256, up to which two files hold one picture, saved or scaled differently
 NEAR = 56  # and up to which they are neighbouring frames
@@ -81,6 +79,9 @@ def _near(rows: np.ndarray, columns: np.ndarray, first_row: int, first_column: i
 
 def _merged(groups: np.ndarray, links: list[np.ndarray]) -> np.ndarray:
     """Each group's number becomes the least of those that the links (2, N) connect it to."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     ends = np.hstack(links)
     graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (len(groups),) * 2)
     components = connected_components(graph, directed=False)[1]

@@ -1,5 +1,7 @@
 """Giving each image its labels, and deciding about the images that have none."""
 
+import unicodedata
+
 from visionkit.data.matching import Matcher
 from visionkit.data.names import SPLITS, parts, place
 from visionkit.data.problems import Problems
@@ -66,8 +68,10 @@ def attach(index: DetectionIndex, formats: dict[str, Labels], matched: dict[str,
         index.classes = {name: id_ for id_, name in enumerate(index.classes)}
     spellings: dict[str, str] = {}
     for name in index.classes:
-        if (first_spelling := spellings.setdefault(canonical(name), name)) != name:
-            index.problems.warn(index.root, f"'{first_spelling}' and '{name}' differ only in case, but are two classes")
+        plain = canonical(unicodedata.normalize("NFKC", name)).rstrip(".")
+        if (first_spelling := spellings.setdefault(plain, name)) != name:
+            reason = "differ only in case, width or a full stop, but are two classes"
+            index.problems.warn(index.root, f"'{first_spelling}' and '{name}' {reason}")
 
 
 def _agree(ours: list[Box], theirs: list[Box]) -> bool:

@@ -17,6 +17,8 @@ from visionkit.detection.data.formats.labels import (
     stated_size,
 )
 
+_NO_AREA = ("caption", "label", "points", "polyline", "skeleton")
+
 
 def is_datumaro(content: Any) -> bool:
     return isinstance(content, dict) and {"items", "categories"} <= content.keys()
@@ -34,19 +36,18 @@ def read_datumaro(name: str, file: Path, content: Any, labels: Labels, problems:
             height, width = item.get("image", {}).get("size") or (0, 0)
             paths = [f"{folder}/{subset}/{item['id']}.any"]  # the id has no extension, but may hold dots
             entry = ImageLabels(file, paths, size_wh=stated_size(width, height), split=place(subset).split)
-            for shape in item["annotations"]:
-                if shape["type"] == "bbox":
-                    corners = from_xywh(shape["bbox"])
-                elif shape["type"] == "polygon":
-                    corners = enclose(zip(shape["points"][::2], shape["points"][1::2], strict=True))
-                elif shape["type"] in ("mask", "ellipse"):
-                    raise ValueError(f"it has a {shape['type']}. Export it as 'CVAT for images' or as COCO")
-                else:
-                    continue
-                rotation = number(shape.get("attributes", {}).get("rotation") or 0) if shape["type"] == "bbox" else 0
-                entry.boxes.append(
-                    Box(names[shape["label_id"]], corners, rotation=rotation, group=shape.get("group") or None)
-                )
+            entry.boxes = [_read_box(shape, names) for shape in item["annotations"] if shape["type"] not in _NO_AREA]
             entries.append(entry)
     labels.add(entries)
     labels.declare({name: id_ for id_, name in enumerate(names)})
+
+
+def _read_box(shape: dict[str, Any], names: list[str]) -> Box:
+    if shape["type"] == "bbox":
+        corners, rotation = from_xywh(shape["bbox"]), number(shape.get("attributes", {}).get("rotation") or 0)
+    elif shape["type"] == "polygon":
+        corners, rotation = enclose(zip(shape["points"][::2], shape["points"][1::2], strict=True)), 0
+    else:
+        raise ValueError(f"a shape of the type '{shape['type']}' is not read. Export as 'CVAT for images' or COCO")
+    name = names[int(number(shape["label_id"]))]
+    return Box(name, corners, rotation=rotation, group=int(number(shape.get("group") or 0)) or None)

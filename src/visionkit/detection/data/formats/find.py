@@ -57,12 +57,13 @@ def read_formats(
     with problems.collect():
         if texts := _beside_labels(texts, images, problems):
             names = yolo.read_names(nearby, description)
-            if not names:
+            if not names and not any(error.file.lower().endswith((".yaml", ".yml")) for error in problems.errors):
                 reason = "is a YOLO label file, but its classes have no names. List them, one a line, in a classes.txt"
                 raise FileError(next(iter(texts.values())), reason, 1)
-            found["YOLO"] = yolo.read_yolo(
-                texts, names, bool(description and "kpt_shape" in description.content), problems
-            )
+            if names:
+                found["YOLO"] = yolo.read_yolo(
+                    texts, names, bool(description and "kpt_shape" in description.content), problems
+                )
     for name, content in scored.items():
         with problems.collect():
             own = Labels()

@@ -1,5 +1,6 @@
 """Folders of masks. A connected region is one object, unless an instance mask says which regions belong together."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -22,6 +23,7 @@ _KINDS = {
     **dict.fromkeys(("object", "objects", "instance", "instances", "inst"), "instance"),
 }
 _FILLERS = {"id", "ids", "map", "maps", "npy", "png", "raw"}
+_MAP_ROW = re.compile(r"([^:]+):(?: *(\d+) *, *(\d+) *, *(\d+) *)?(?::[^:]*){0,2}|([\w .-]+)")  # name:colour:parts:actions
 _DRAWINGS = {"visualization", "visualisation", "viz", "overlay", "overlays"}
 
 
@@ -145,14 +147,18 @@ def _read_label_map(files: Iterable[Path]) -> dict[int, str]:
     file = next((file for file in files if canonical(file.name) in ("labelmap.txt", "class_names.txt")), None)
     if file is None:
         return {}
-    rows = [(line, text.split(":")) for line, text in read_lines(file) if not text.startswith(("#", "__ignore__"))]
-    by_position, by_colour = {}, {}
-    first = int(bool(rows) and canonical(rows[0][1][0].strip()) not in ("background", *IGNORED))
-    for position, (line, fields) in enumerate(rows, first):
-        with blame(file, line):
-            name = class_name(":".join(fields[:-3]) or fields[0])
-            stated = fields[max(len(fields) - 3, 1)].strip() if len(fields) > 1 else ""
-            colour = [int(channel) for channel in stated.split(",")] if stated else palette_colour(position)
-            name = "" if canonical(name) in ("background", *IGNORED) else name
-            by_position[position] = by_colour[colour_value(*colour)] = name
-    return by_position | by_colour
+    rows = []
+    for line, text in read_lines(file):
+        if not text.startswith(("#", "__ignore__")):
+            with blame(file, line):
+                rows.append(_read_map_row(text) if canonical(file.stem) == "labelmap" else (class_name(text), None))
+    rows = [("" if canonical(name) in ("background", *IGNORED) else name, colour) for name, colour in rows]
+    numbered = list(enumerate(rows, 1 if rows and rows[0][0] else 0))  # 0 is background, listed or not
+    by_colour = {colour_value(*(colour or palette_colour(position))): name for position, (name, colour) in numbered}
+    return {position: name for position, (name, _) in numbered} | by_colour
+
+
+def _read_map_row(text: str) -> tuple[str, list[int] | None]:
+    if not (match := _MAP_ROW.fullmatch(text)):
+        raise ValueError("expected a name and its colour, as in sac:128,0,0::")
+    return class_name(match[1] or match[5]), [int(channel) for channel in match.group(2, 3, 4)] if match[2] else None
