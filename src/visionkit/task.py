@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     import numpy as np
 
     from visionkit.reports.intervals import Arrays, Statistic
-    from visionkit.reports.pages import Section
     from visionkit.runtime.destination import Destination
     from visionkit.runtime.pipeline import Pipeline, Result
     from visionkit.runtime.scorer import Scores
@@ -113,10 +112,8 @@ class Task(ABC, Generic[S, R]):
         """An image's panels at full size, from those arrays. `predict` runs the model, for what they lack."""
 
     @abstractmethod
-    def write_predictions(
-        self, results: Iterable[R], destination: Destination, pipeline: Pipeline[R]
-    ) -> tuple[str, list[Section]]:
-        """Write the task's files for a stream of results. Returns a one-line summary, and the report's sections."""
+    def write_predictions(self, results: Iterable[R], destination: Destination, pipeline: Pipeline[R]) -> str:
+        """Write the task's files and report.html for a stream of results. Returns a one-line summary."""
 
     @abstractmethod
     def generate(self, root: Path, counts: dict[str, int]) -> dict[str, Path]:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from visionkit.detection import DetectionPipeline
-from visionkit.detection.prediction.counting import Group
+from visionkit.detection.prediction.animals import Group
 from visionkit.media.clips import Clip
 
 PIPELINE = DetectionPipeline(640, ["sac"], [0], threshold=0.5, max_boxes=20)
@@ -23,7 +23,7 @@ def result_of(count, score=0.8):
 
 def row_of(*clips, frame_rate=25):
     """Each clip is a list of counts or (count, score) pairs. Without a frame rate they are stills."""
-    group = Group("sow")
+    group = Group("sow", PIPELINE)
     for position, clip in enumerate(clips):
         for number, frame in enumerate(clip):
             result = result_of(*frame) if isinstance(frame, tuple) else result_of(frame)

@@ -124,7 +124,7 @@ def test_pydicoms_real_cine_and_stills(sacs_run, cli):
     outcome = cli("predict", f"weights={sacs_run.dir}", f"source={cine}", "output=out")
     assert len(read_csv("out/counts.csv")) == 30 and Path("out/pictures/examples_ybr_color.mp4").exists()
     assert "was shrunk or cropped" in outcome.out  # its region is 595 pixels wide, and its frames 320
-    assert "could not be hidden" in outcome.out
+    assert "hidden by its look" in outcome.out
     with pytest.raises(visionkit.VisionkitError, match="stream"):
         model.predict(cine)
     for name, shape in (("rgb_color", (240, 320, 3)), ("palette", (350, 800, 3)), ("jpeg2k", (480, 640, 3))):

@@ -13,6 +13,7 @@ import visionkit
 from visionkit.detection import read_dataset
 from visionkit.media.clips import writing_video
 from visionkit.media.images import read_image
+from visionkit.media.memory import decoded_bytes
 from visionkit.runtime.destination import Destination
 
 
@@ -188,9 +189,9 @@ def test_a_scale_that_is_no_length_is_refused(scale, sacs_run, cli):
 
 def test_large_pictures_make_smaller_batches(sacs_run, tmp_path, monkeypatch):
     for number in range(7):
-        put(tmp_path / f"{number}.png", picture(number))
+        put(tmp_path / f"{number}.png", picture(number, (160, 160)))  # weighed as 77 MB
     model = visionkit.load(sacs_run.dir)
-    monkeypatch.setattr("visionkit.runtime.predictor.BATCH_BYTES", 3 * picture(0).nbytes)
+    monkeypatch.setattr("visionkit.runtime.predictor.decoded_bytes", lambda image: 1000 * decoded_bytes(image))
     with mock.patch.object(model.engine, "infer", wraps=model.engine.infer) as infer:
         assert len(list(model.stream(tmp_path))) == 7
     assert [len(call.args[0]) for call in infer.call_args_list] == [3, 3, 1]

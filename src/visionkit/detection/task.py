@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     import numpy as np
 
     from visionkit.reports.intervals import Arrays, Statistic
-    from visionkit.reports.pages import Section
     from visionkit.runtime.destination import Destination
     from visionkit.runtime.scorer import Scores
 
@@ -114,7 +113,7 @@ class DetectionTask(Task[DetectionSample, "detection.DetectionResult"]):
 
     def write_predictions(
         self, results: Iterable[detection.DetectionResult], destination: Destination, pipeline: Any
-    ) -> tuple[str, list[Section]]:
+    ) -> str:
         return detection.write_predictions(results, destination, pipeline)
 
     def generate(self, root: Path, counts: dict[str, int]) -> dict[str, Path]:

@@ -52,11 +52,15 @@ def _read_video(path: Path) -> Iterator[tuple[Clip, np.ndarray]]:
 
 @contextmanager
 def writing_video(path: Path, rate: float, size_wh: tuple[int, int]) -> Iterator[Callable[[np.ndarray], None]]:
-    """Gives a function that adds an RGB frame to an MP4 file."""
+    """Gives a function that adds an RGB frame to an MP4 file or, by the suffix, to a WebM file, which browsers play."""
     av = import_extra("av", "video")
-    with replacing(path, sync=False) as scratch, av.open(scratch, "w", format="mp4") as file:
-        # FFmpeg's own encoder, since that of H.264 is under the GPL.
-        stream = file.add_stream("mpeg4", Fraction(rate).limit_denominator(100), {"qmin": "2", "qmax": "3"})
+    container, codec, options = "mp4", "mpeg4", {"qmin": "2", "qmax": "3"}  # H.264's encoder is under the GPL
+    if path.suffix == ".webm":
+        container, codec = "webm", "libvpx"
+        options = {"deadline": "realtime", "cpu-used": "-8", "b": "800k", "crf": "20", "g": "50"}
+        options["threads"] = "1"  # its threads spin while they wait, on the cores that the network needs
+    with replacing(path, sync=False) as scratch, av.open(scratch, "w", format=container) as file:
+        stream = file.add_stream(codec, Fraction(rate).limit_denominator(100), options)
         stream.cctx.width, stream.cctx.height = (side + side % 2 for side in size_wh)  # players need even sides
 
         def write(pixels: np.ndarray) -> None:

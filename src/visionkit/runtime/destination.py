@@ -20,7 +20,10 @@ class Destination:
     """`sources` are the input files, and `groups` their clips or animals, both by the results' names.
 
     `pictures` is whether to write more than the bare results. `labels` is a format in which to write them as labels.
-    `unwritten` holds the first failure to write for each input file.
+    `total` is how an animal's clips add up, and `model` the name to report.
+
+    The rest fills as the results go by: `notes` for the report, and by name the inputs that are `unread`, wholly or in
+    part, and those whose outputs are `unwritten`.
     """
 
     folder: Path
@@ -28,6 +31,10 @@ class Destination:
     groups: Mapping[str, str]
     pictures: bool = True
     labels: str | None = None
+    total: str = "max"
+    model: str = ""
+    notes: list[str] = field(default_factory=list)
+    unread: dict[str, FileError] = field(default_factory=dict)
     unwritten: dict[str, FileError] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -36,6 +43,13 @@ class Destination:
     def stem(self, result: Result) -> str:
         """A relative path that is this result's own. A clip's frames lie in a folder."""
         return self.stems[result.name] + ("" if result.frame is None else f"/{result.frame:06}")
+
+    def picture(self, name: str, suffix: str) -> Path:
+        return self.folder / "pictures" / f"{self.stems[name]}{suffix}"
+
+    @property
+    def failures(self) -> list[str]:
+        return sorted(map(str, [*self.unread.values(), *self.unwritten.values()]))
 
     @contextmanager
     def attempt(self, name: str) -> Iterator[None]:

@@ -1,11 +1,10 @@
 """A trained network, ready for images."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 import torch
@@ -13,18 +12,31 @@ import torch
 from visionkit.errors import FileError, VisionkitError
 from visionkit.media.clips import read_clip
 from visionkit.media.files import existing, find_sources, is_clip
-from visionkit.media.images import read_header
+from visionkit.media.memory import bounded_batches, decoded_bytes
 from visionkit.media.pixels import size_of
 from visionkit.runtime.engines import Engine
 from visionkit.runtime.pipeline import Frame, Pipeline, R, by_shape, stack, to_inputs
 
 _Prepared = tuple[Frame, np.ndarray, tuple[np.ndarray, ...]]
 T = TypeVar("T")
-BATCH_BYTES = 200_000_000  # of decoded RGB pixels. A batch ends with the picture that reaches it
 
 
 class UnreadableFiles(VisionkitError):
-    """Ends a stream that passed over some files, after all the other results."""
+    """Ends a stream that passed over some files, after all the other results. `errors` has them by name."""
+
+    def __init__(self, errors: Mapping[str, FileError]) -> None:
+        super().__init__(errors)
+        self.errors = errors
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"{len(self.errors)} file(s) were passed over:", *sorted(map(str, self.errors.values()))])
+
+
+@runtime_checkable
+class Tracks(Protocol[R]):
+    """A pipeline that can follow its objects from frame to frame."""
+
+    def track(self, results: Iterable[R], one_clip: bool = False) -> Iterator[R]: ...
 
 
 class Predictor(Generic[R]):
@@ -55,14 +67,23 @@ class Predictor(Generic[R]):
         depth: Any = None,
         batch_size: int | None = None,
         mm_per_pixel: float | None = None,
+        track: bool = False,
     ) -> Iterator[R]:
         """The results for each frame of a file, folder or glob pattern, or of any iterable of images or (image, depth)
         pairs, in order and in constant memory.
 
         A file that cannot be read does not stop the others: `UnreadableFiles` names all of them at the end.
         Batches have 8 frames, but 1 from an iterable without a length, which may be a live camera.
+
+        With `track`, a detector's results also have `ids` and a running `total`. These start again with each file,
+        while the images of an iterable are the frames of one clip.
         """
         check_scale(mm_per_pixel)
+        if track:
+            if not isinstance(self.pipeline, Tracks):
+                raise VisionkitError("track=True needs a model that finds objects.")
+            results = self.stream(source, depth, batch_size, mm_per_pixel)
+            return self.pipeline.track(results, one_clip=not isinstance(source, str | Path))
         batch_size = batch_size or (8 if isinstance(source, Path | Sized) else 1)
         if isinstance(source, str | Path):
             return self.run(self.pipeline.frames(find_sources(source), depth), batch_size, mm_per_pixel)
@@ -74,31 +95,29 @@ class Predictor(Generic[R]):
         self, frames: Iterable[Frame], batch_size: int = 8, mm_per_pixel: float | None = None, read_ahead: bool = True
     ) -> Iterator[R]:
         """`stream` for frames that are already named and paired. The next batch is decoded while this one runs."""
-        failures: list[FileError] = []
+        failures: dict[str, FileError] = {}
 
         def unfolded() -> Iterator[Frame]:
             for frame in frames:
                 try:
                     yield from _unfold(frame)
                 except FileError as error:
-                    failures.append(error.with_traceback(None))
+                    failures[frame.name] = error.with_traceback(None)
 
         def prepare(frame: Frame) -> _Prepared | None:
             try:
                 return frame, *self.pipeline.prepare(frame)
             except FileError as error:
-                failures.append(error.with_traceback(None))
+                failures[frame.name] = error.with_traceback(None)
                 return None
 
         with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as readers:
-            waiting = batched(unfolded(), batch_size, _decoded_bytes)
+            waiting = bounded_batches(unfolded(), batch_size, _decoded_bytes)
             batches = ([*filter(None, readers.map(prepare, own))] for own in waiting)
             for batch in ahead(batches) if read_ahead else batches:
                 yield from self._run(batch, mm_per_pixel)
         if failures:
-            raise UnreadableFiles(
-                "\n  ".join([f"{len(failures)} file(s) were passed over:", *sorted(map(str, failures))])
-            )
+            raise UnreadableFiles(failures)
 
     @torch.inference_mode()
     def _run(self, batch: Sequence[_Prepared], mm_per_pixel: float | None) -> list[R]:
@@ -136,25 +155,7 @@ def _unfold(frame: Frame) -> Iterator[Frame]:
 
 
 def _decoded_bytes(frame: Frame) -> int:
-    if not isinstance(frame.image, str | Path):
-        return getattr(frame.image, "nbytes", 0)
-    try:
-        return 3 * math.prod(read_header(Path(frame.image)).size_wh)
-    except FileError:  # reading the picture reports it
-        return 0
-
-
-def batched(items: Iterable[T], size: int, bytes_of: Callable[[T], int]) -> Iterator[list[T]]:
-    """Lists of `size` items, or of fewer where they reach `BATCH_BYTES`."""
-    batch, held = [], 0
-    for item in items:
-        batch.append(item)
-        held += bytes_of(item)
-        if len(batch) == size or held >= BATCH_BYTES:
-            yield batch
-            batch, held = [], 0
-    if batch:
-        yield batch
+    return decoded_bytes(frame.image) + decoded_bytes(frame.depth)
 
 
 def ahead(batches: Iterator[list[T]]) -> Iterator[list[T]]:

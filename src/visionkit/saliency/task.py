@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     import numpy as np
 
     from visionkit.reports.intervals import Arrays, Statistic
-    from visionkit.reports.pages import Section
     from visionkit.runtime.destination import Destination
     from visionkit.runtime.scorer import Scores
 
@@ -99,7 +98,7 @@ class SaliencyTask(Task[SaliencySample, "saliency.SaliencyResult"]):
 
     def write_predictions(
         self, results: Iterable[saliency.SaliencyResult], destination: Destination, pipeline: Any
-    ) -> tuple[str, list[Section]]:
+    ) -> str:
         return saliency.write_predictions(results, destination, pipeline)
 
     def generate(self, root: Path, counts: dict[str, int]) -> dict[str, Path]:

@@ -1,8 +1,7 @@
 """`visionkit predict`: results, pictures and a report for a file, a folder or a glob pattern."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
-from itertools import chain, groupby
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -10,22 +9,22 @@ from visionkit.config.arguments import Arguments
 from visionkit.config.compose import Config, compose, require
 from visionkit.data.groups import name_groups
 from visionkit.errors import VisionkitError, require_choice
-from visionkit.media.clips import require_decoder, writing_video
-from visionkit.media.files import find_sources, is_clip
-from visionkit.media.images import write_image
-from visionkit.media.pixels import shrink, size_of
+from visionkit.media.clips import require_decoder
+from visionkit.media.files import is_clip, list_sources
+from visionkit.media.memory import bounded_batches
 from visionkit.models import ModelFile
 from visionkit.progress import progress_bar
-from visionkit.reports.pages import write_page
 from visionkit.reports.terminal import console, say, say_some
 from visionkit.runtime.destination import Destination
 from visionkit.runtime.pipeline import Result
-from visionkit.runtime.predictor import UnreadableFiles, ahead, batched, check_scale
+from visionkit.runtime.predictor import UnreadableFiles, ahead, check_scale
 from visionkit.tasks import get_task
 from visionkit.workflows.runs import Run, claim
 
-BANNER = "In some DICOM files the scanner's own text could not be hidden. Check the pictures for names before sharing."
-LONGEST_PICTURE, LONGEST_VIDEO = 65_000, 4096  # pixels: what JPEG holds, and what players show
+BANNER = (
+    "Some DICOM files do not say where their scan is, so the scanner's text was hidden by its look. "
+    "Check the pictures for names before sharing."
+)
 
 
 def predict(
@@ -33,7 +32,9 @@ def predict(
     weights: str | Path | None = None,
     source: str | Path | None = None,
     depth: str | Path | None = None,
+    depth_polarity: Literal["near_bright", "near_dark"] | None = None,
     group: str | None = None,
+    total: Literal["max", "sum"] | None = None,
     mm_per_pixel: float | None = None,
     labels: Literal["yolo", "coco"] | None = None,
     pictures: bool | None = None,
@@ -55,14 +56,17 @@ def predict(
 
 
 def _predict(config: Config, run: Run) -> None:
-    weights, found = require(config, "weights", "FILE"), find_sources(require(config, "source", "FILE|DIR|GLOB"))
-    model = ModelFile.open(weights, config["code"], size=config["size"], threshold=config["threshold"])
+    weights, listed = require(config, "weights", "FILE"), list_sources(require(config, "source", "FILE|DIR|GLOB"))
+    settings = {key: config[key] for key in ("size", "threshold", "depth_polarity")}
+    model, found = ModelFile.open(weights, config["code"], **settings), listed.found
     task = get_task(model.card.task)
-    for key in ("labels", "group", "mm_per_pixel"):
+    for key in ("labels", "group", "total", "mm_per_pixel"):
         if config[key] and not task.counts:
             raise VisionkitError(f"A {model.card.task} model takes no {key}=.")
     if config["labels"]:
         require_choice("labels", config["labels"], ("yolo", "coco"))
+    if config["total"]:
+        require_choice("total", config["total"], ("max", "sum"))
     frames = list(model.pipeline().frames(found, config["depth"]))
     if len(frames) < len(found):
         say(f"{len(found) - len(frames)} pictures are masks or depth maps of the others, and get no prediction.")
@@ -72,8 +76,16 @@ def _predict(config: Config, run: Run) -> None:
     groups = dict(zip(sources, name_groups(list(sources), config["group"] or "none")[0], strict=True))
     predictor = model.predictor(config["engine"], config["precision"], config["device"])
     run.save_config(config)
-    failures, doubts = list[str](), {}
-    destination = Destination(run.dir, sources, groups, config["pictures"], config["labels"])
+    name = "/".join(model.path.resolve().parts[-2:])
+    destination = Destination(
+        run.dir, sources, groups, config["pictures"], config["labels"], config["total"] or "max", name
+    )
+    if listed.passed_over:
+        say(listed.note)
+        destination.notes.append(
+            f"These files are no pictures or clips, and were passed over: {_some(listed.passed_over)}"
+        )
+    doubts: dict[str, str] = {}
 
     def results() -> Iterator[Result]:
         try:
@@ -84,19 +96,22 @@ def _predict(config: Config, run: Run) -> None:
                     doubts[""] = BANNER
                 yield result
         except UnreadableFiles as error:  # the other images' files are finished first
-            failures.extend(str(error).splitlines())
+            destination.unread.update(error.errors)
+        destination.notes.extend(doubts.values())
 
-    batches = batched(results(), config["batch_size"], lambda result: result.pixels.nbytes)
+    batches = bounded_batches(results(), config["batch_size"], lambda result: result.pixels.nbytes)
     stream = _with_progress(chain.from_iterable(ahead(batches)), list(sources))
-    stream = _with_pictures(stream, destination) if destination.pictures else stream
-    summary, sections = task.write_predictions(stream, destination, predictor.pipeline)
-    failures += map(str, destination.unwritten.values())
-    sections[0].notes = [*sections[0].notes, *doubts.values(), *failures]
-    write_page(run.dir / "report.html", summary, sections)
+    summary = task.write_predictions(stream, destination, predictor.pipeline)
     say_some((doubts[name] for name in sorted(doubts)), 5, "in the report")
     say(f"{summary}. See {run.dir / 'report.html'}")
-    if failures:
-        raise UnreadableFiles("\n".join(failures))
+    if destination.unwritten:
+        raise VisionkitError("\n  ".join(["The tables are whole, but some files failed:", *destination.failures]))
+    if destination.unread:
+        raise UnreadableFiles(destination.unread)
+
+
+def _some(names: Sequence[str], limit: int = 500) -> str:
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more." if len(names) > limit else ".")
 
 
 def _with_progress(results: Iterable[Result], names: list[str]) -> Iterator[Result]:
@@ -107,21 +122,3 @@ def _with_progress(results: Iterable[Result], names: list[str]) -> Iterator[Resu
             within = (result.frame or 0) / result.clip.length if result.clip and result.clip.length else 0
             bar.update(row, completed=positions[result.name] + within)
             yield result
-
-
-def _with_pictures(results: Iterable[Result], destination: Destination) -> Iterator[Result]:
-    """Draw each result on the way: a still as a picture, and a clip's frames as one video."""
-    for name, own in groupby(results, lambda result: result.name):
-        path, add_frame = destination.folder / "pictures" / destination.stems[name], None
-        with destination.attempt(name), ExitStack() as video:
-            for result in own:
-                yield result
-                if result.clip and result.frame is not None:
-                    drawn = shrink(result.plot(), LONGEST_VIDEO)
-                    add_frame = add_frame or video.enter_context(
-                        writing_video(path.with_name(f"{path.name}.mp4"), result.clip.rate, size_of(drawn))
-                    )
-                    add_frame(drawn)
-                else:
-                    write_image(path.with_name(f"{path.name}.jpg"), shrink(result.plot(), LONGEST_PICTURE))
-        yield from own  # noqa: B031 (what is left after a failure)

@@ -3,24 +3,29 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
+from visionkit.detection.prediction.animals import Group
 from visionkit.detection.prediction.boxes import counted
-from visionkit.detection.prediction.counting import RULE, Group
 from visionkit.detection.prediction.pipeline import DetectionPipeline, DetectionResult
 from visionkit.detection.prediction.prelabels import writing_labels
+from visionkit.detection.prediction.report import write_report
 from visionkit.media.files import replacing
-from visionkit.reports.pages import Section
 from visionkit.reports.tables import write_csv, writing_csv
 from visionkit.runtime.destination import SHOWN, Destination
+from visionkit.runtime.drawing import with_pictures
 
 OBJECT_COLUMNS = ("file_name", "frame", "class", "score", "x1", "y1", "x2", "y2", "width_mm", "height_mm")
-MOST_ROWS = 2000  # in the report's table
+CLIP_COLUMNS = ("group", "file_name", "frames", "count", "total", "confidence", "verdict", "reason")
+TRACK_COLUMNS = (
+    *("group", "file_name", "id", "class", "first_frame", "last_frame", "best_frame", "score"),
+    *("width_px", "height_px", "width_mm", "height_mm"),
+)
 
 
-def write_predictions(
-    results: Iterable[DetectionResult], destination: Destination, pipeline: DetectionPipeline
-) -> tuple[str, list[Section]]:
+def write_predictions(results: Iterable[DetectionResult], destination: Destination, pipeline: DetectionPipeline) -> str:
+    results = with_pictures(pipeline.track(results), destination, (".mp4", ".webm"))
     folder, groups, separator = destination.folder, dict[str, Group](), "\n"
     per_class = [f"count {name}" for name in pipeline.names] if len(pipeline.names) > 1 else []
     with ExitStack() as files:
@@ -43,10 +48,29 @@ def write_predictions(
                 with destination.attempt(result.name):
                     add_labels(result)
             name = destination.groups[result.name]
-            groups.setdefault(name, Group(name, drawn=destination.pictures and len(groups) < SHOWN)).add(result)
+            if name not in groups:
+                groups[name] = Group(name, pipeline, destination.total, destination.pictures and len(groups) < SHOWN)
+            groups[name].add(result)
         coco.write("\n]\n")
-    write_csv(folder / "groups.csv", [group.row() for group in groups.values()], () if groups else ["group"])
-    return _report(list(groups.values()), pipeline)
+    for name in destination.unread:
+        if group := groups.get(destination.groups[name]):
+            group.note_unread(name)
+    _write_answers(list(groups.values()), folder)
+    return write_report(list(groups.values()), destination, pipeline)
+
+
+def _write_answers(groups: list[Group], folder: Path) -> None:
+    write_csv(folder / "groups.csv", [group.row() for group in groups], () if groups else ["group"])
+    with (
+        writing_csv(folder / "clips.csv", CLIP_COLUMNS) as add_clip,
+        writing_csv(folder / "tracks.csv", TRACK_COLUMNS) as add_track,
+    ):
+        for group in groups:
+            for own in group.recordings.values():
+                place = {"group": group.name, "file_name": own.best.name}
+                add_clip(place | {"frames": own.frames, "count": own.count, "total": own.total} | own.answer._asdict())
+                for row in own.tracks():
+                    add_track(place | row)
 
 
 def coco_results(result: DetectionResult, ids: list[int]) -> Iterator[dict[str, Any]]:
@@ -61,30 +85,3 @@ def coco_results(result: DetectionResult, ids: list[int]) -> Iterator[dict[str, 
             "counted": position in kept,
             **({"width_mm": (x2 - x1) * scale[0], "height_mm": (y2 - y1) * scale[1]} if scale else {}),
         }
-
-
-def _report(groups: list[Group], pipeline: DetectionPipeline) -> tuple[str, list[Section]]:
-    what = pipeline.names[0] if len(pipeline.names) == 1 else "objects"
-    several = any(group.frames.total() > 1 for group in groups)
-    found, total = sum(group.count > 0 for group in groups), sum(group.count for group in groups)
-    summary = f"Found {what} in {found} of {len(groups)} {'clips or animals' if several else 'images'}, {total} in all"
-    table = []
-    for row in (group.row() for group in groups[:MOST_ROWS]):
-        line = {"Name": row["group"], "Found": "yes" if row["found"] else "no", "Count": row["count"]}
-        if row["mean_width_mm"] is not None:
-            line["Mean size"] = f"{row['mean_width_mm']} × {row['mean_height_mm']} mm"
-        if several:
-            best = [row["best_file"]] * (row["best_file"] != row["group"])
-            best += [f"frame {row['best_frame']}"] * (row["best_frame"] is not None)
-            line |= {
-                "Frames with that count": f"{row['frames_with_count']} of {row['frames']}",
-                "Best": ", ".join(best),
-            }
-        table.append(line)
-    notes = ["A model made these counts, and it can be wrong. Look at the pictures before you act on them."]
-    notes += [RULE] * several + [f"The first {MOST_ROWS:,} are listed; groups.csv has all."] * (len(groups) > MOST_ROWS)
-    sections = [Section("Counts", notes, table)]
-    if pictures := [(f"{group.name}: {group.count}", group.best.picture) for group in groups if group.drawn]:
-        more = [f"These are the first {SHOWN}. The folder 'pictures' has all."] * (len(groups) > SHOWN)
-        sections.append(Section("The best frame of each" if several else "Pictures", more, pictures=pictures))
-    return summary, sections

@@ -1,9 +1,10 @@
 """From an image to boxes and a count."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,12 @@ from torch import Tensor
 from visionkit.data.matching import without_companions
 from visionkit.detection.geometry import Letterbox, sides
 from visionkit.detection.plots import draw_boxes
+from visionkit.detection.prediction import appearance
 from visionkit.detection.prediction.boxes import THRESHOLD, Detections, counted, select_candidates, suppress
+from visionkit.detection.prediction.counting import frames_needed
+from visionkit.detection.tracking.tracker import FAINT, Tracker
 from visionkit.errors import VisionkitError
+from visionkit.media.footage import DEFAULT_RATE
 from visionkit.media.images import read_image
 from visionkit.media.pixels import size_of
 from visionkit.reports.pages import Section, embed, render
@@ -24,7 +29,11 @@ from visionkit.runtime.pipeline import Frame, Pipeline, Result
 @dataclass
 class DetectionResult(Result):
     """What was counted, best first: `boxes` (N, 4) as x1, y1, x2, y2 in the image's pixels, `scores` (N,), and
-    `labels` (N,), which index `names`. Scores from `threshold` count. `find` gives the boxes down to any score."""
+    `labels` (N,), which index `names`. Scores from `threshold` count. `find` gives the boxes down to any score.
+
+    Under `track=True`, `ids` (N,) number the objects of a clip from 1, with -1 for one that has not yet been seen
+    steadily. `total` is how many the clip has shown so far, and `tracks` has the `Tracker`'s row for each box.
+    """
 
     boxes: np.ndarray
     scores: np.ndarray
@@ -32,6 +41,9 @@ class DetectionResult(Result):
     names: list[str]
     threshold: float = field(repr=False)
     find: Callable[[float], Detections] = field(repr=False)
+    ids: np.ndarray | None = None
+    total: int | None = None
+    tracks: np.ndarray | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, find: Callable[[float], Detections], names: list[str], threshold: float) -> "DetectionResult":
@@ -78,7 +90,8 @@ class DetectionResult(Result):
         return render([Section(pictures=[(self.name, embed(self.plot(), 592))], table=self.rows())])
 
     def draw(self, image: np.ndarray) -> np.ndarray:
-        return draw_boxes(image, self.boxes, self.labels, self.names, self.scores)
+        ids, total = (None, None) if self.tracks is None else (self.ids, self.total)
+        return draw_boxes(image, self.boxes, self.labels, self.names, self.scores, ids, total)
 
 
 @dataclass
@@ -95,6 +108,7 @@ class DetectionPipeline(Pipeline[DetectionResult]):
     stride: int = 64
     voting: float | None = None
     threshold_basis: dict[str, int] = field(default_factory=dict)  # the val "images" that chose it; the "empty" ones
+    appearances: list[appearance.Appearance] = field(default_factory=list, repr=False)  # of the training images
 
     def letterbox(self, size_wh: tuple[int, int]) -> Letterbox:
         return Letterbox(size_wh, self.size, self.stride)
@@ -104,6 +118,35 @@ class DetectionPipeline(Pipeline[DetectionResult]):
         if set(self.names) == set(old.names) or len(self.names) == len(old.names) == 1:
             self.threshold = old.threshold
             self.threshold_basis = old.threshold_basis or {"images": len(seen.get("val", ()))}
+            self.appearances = [*self.appearances, *old.appearances][:4]  # it still knows what it was trained on before
+
+    def learn_from(self, images: Sequence[Path]) -> None:
+        self.appearances = [learnt] if (learnt := appearance.learn_appearance(images)) else []
+
+    def is_usable(self, image: np.ndarray) -> bool:
+        """Whether an RGB picture is neither blank nor noise, and is like those that the model was trained on."""
+        return appearance.is_usable(image, self.appearances)
+
+    def track(self, results: Iterable[DetectionResult], one_clip: bool = False) -> Iterator[DetectionResult]:
+        """The same results with `ids` and `total`. Each file starts again, and with `one_clip` all stills are one."""
+
+        def clip_of(result: DetectionResult) -> str | None:
+            return None if one_clip and result.frame is None else result.name
+
+        for name, own in groupby(results, clip_of):
+            tracker = None
+            for result in own:
+                if name is not None and result.frame is None:  # a still: nothing to follow
+                    result.ids, result.total = np.arange(1, result.count + 1), result.count
+                    yield result
+                    continue
+                if tracker is None or result.frame == 0:
+                    length, frame_rate = result.clip[:2] if result.clip else (1, DEFAULT_RATE)
+                    tracker = Tracker(self.threshold, frame_rate, frames_needed(frame_rate, length if name else 0))
+                faint = result.find(FAINT * self.threshold)
+                result.tracks = tracker.update(result.pixels, faint.take(counted(faint, FAINT * self.threshold)))
+                result.ids, result.total = result.tracks["id"], tracker.total
+                yield result
 
     def notes(self, split: str) -> list[str]:
         note = f"Boxes count from score {self.threshold:g}."

@@ -3,16 +3,15 @@
 from collections.abc import Iterable
 
 from visionkit.media.images import write_image
-from visionkit.reports.pages import Section, embed
+from visionkit.reports.pages import Section, embed, write_page
 from visionkit.runtime.destination import SHOWN, Destination
+from visionkit.runtime.drawing import with_pictures
 from visionkit.saliency.prediction.pipeline import SaliencyPipeline, SaliencyResult
 
 
-def write_predictions(
-    results: Iterable[SaliencyResult], destination: Destination, pipeline: SaliencyPipeline
-) -> tuple[str, list[Section]]:
+def write_predictions(results: Iterable[SaliencyResult], destination: Destination, pipeline: SaliencyPipeline) -> str:
     written, pictures = 0, list[tuple[str, str]]()
-    for result in results:
+    for result in with_pictures(results, destination):
         name = f"{destination.stem(result)}.png"
         with destination.attempt(result.name):
             write_image(destination.folder / "maps" / name, result.levels)
@@ -23,4 +22,7 @@ def write_predictions(
         if destination.pictures and len(pictures) < SHOWN and not result.frame:
             pictures.append((f"{result.name}: {result.mask.mean():.0%} salient", embed(result.plot(), 480)))
     note = f"What is not salient is dimmed. Up to {SHOWN} files are shown, and of a clip its first frame."
-    return f"Saliency maps of {written} image(s)", [Section("Pictures", [note] if pictures else [], pictures=pictures)]
+    notes = [*([note] if pictures else []), *destination.notes, *destination.failures]
+    summary = f"Saliency maps of {written} image(s)"
+    write_page(destination.folder / "report.html", summary, [Section("Pictures", notes, pictures=pictures)])
+    return summary

@@ -1,0 +1,1 @@
+"""Following sacs through a clip, so that each is counted once."""
