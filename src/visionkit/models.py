@@ -1,31 +1,29 @@
 """`visionkit.load`: one of our model files, an official one, or an export, ready to predict."""
 
-import tempfile
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-from torch import Tensor, nn
+import importlib.util
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from visionkit.errors import FileError, VisionkitError, require_choice
 from visionkit.media.files import existing
-from visionkit.runtime.building import build_network, load_weights
-from visionkit.runtime.engines import (
-    ENGINES,
-    Engine,
-    OnnxEngine,
-    OpenVinoEngine,
-    TorchEngine,
-    for_inference,
-    precision_name,
-)
-from visionkit.runtime.export import read_export_card, write_onnx
-from visionkit.runtime.machine import find_device
+from visionkit.runtime.engines import ENGINES, Engine, OnnxEngine, OpenVinoEngine, precision_name
+from visionkit.runtime.export_file import read_export_card
+from visionkit.runtime.machine import find_device, thread_count
 from visionkit.runtime.model_file import Code, ModelCard, read_model, require_finite
 from visionkit.runtime.pipeline import Pipeline
 from visionkit.runtime.predictor import Predictor
 from visionkit.tasks import get_task
 
+if TYPE_CHECKING:  # an export predicts without torch, so all that needs it is imported where it is used
+    from torch import Tensor, nn
+
+# Input pixels for each thread, from which OpenVINO's speed repays converting the network.
+LONG_JOB = 30_000_000
 _EXPORTS = {".onnx": ("onnxruntime", "openvino"), ".xml": ("openvino",)}  # the engines for each, its default first
 
 
@@ -38,20 +36,23 @@ def load(
     size: int | None = None,
     threshold: float | None = None,
     code: Code = (),
+    depth_polarity: str | None = None,
 ) -> Predictor[Any]:
-    """Open a model for prediction. This runs no code from the file and downloads nothing.
+    """Open a model for prediction. This runs no code that you do not name, and downloads nothing.
 
     Args:
         weights: A model.safetensors, an export, the folder that holds either, or an official YOLOv7-E6E .pt file.
         device: auto, cpu or cuda.
         network: Your own network, if the model was trained with one: an instance or its class.
         engine: torch, compile, openvino or onnxruntime. By default torch, or the one that an export was made for.
-        precision: float32, bfloat16 or float16. By default the fastest that the hardware has for this network.
+        precision: float32, the default, or bfloat16 or float16, which are faster where the hardware has them.
         size: Another length for the input's longer side.
         threshold: Another score from which a detector counts boxes.
         code: The modules, .py files or classes that define a network or part of your own. They are imported.
+        depth_polarity: near_bright or near_dark, for the depth maps that are given. By default it is inferred.
     """
-    return ModelFile.open(weights, code, size=size, threshold=threshold).predictor(engine, precision, device, network)
+    model = ModelFile.open(weights, code, size=size, threshold=threshold, depth_polarity=depth_polarity)
+    return model.predictor(engine, precision, device, network)
 
 
 def load_network(weights: str | Path, network: nn.Module | type[nn.Module] | None = None, code: Code = ()) -> nn.Module:
@@ -69,7 +70,7 @@ class ModelFile:
     code: Code = ()
 
     @classmethod
-    def open(cls, given: str | Path, code: Code = (), **settings: Any) -> "ModelFile":
+    def open(cls, given: str | Path, code: Code = (), **settings: Any) -> ModelFile:
         """`settings` that are not None replace those of the file's pipeline."""
         if not 0 < (settings.get("threshold") or 1) <= 1:
             raise VisionkitError(f"threshold must be a score from 0 to 1, not {settings['threshold']}.")
@@ -87,7 +88,7 @@ class ModelFile:
         else:
             model = cls(path, *read_model(path))
         settings = {key: value for key, value in settings.items() if value is not None}
-        if unknown := settings.keys() - model.card.pipeline.keys():
+        if unknown := settings.keys() - {field.name for field in fields(get_task(model.card.task).pipeline_type)}:
             raise VisionkitError(f"{path} is a {model.card.task} model, which has no {min(unknown)}.")
         model.card = replace(model.card, pipeline={**model.card.pipeline, **settings})
         model.code = code
@@ -107,6 +108,8 @@ class ModelFile:
         return self.weights
 
     def network(self, own: nn.Module | type[nn.Module] | None = None) -> nn.Module:
+        from visionkit.runtime.building import build_network, load_weights
+
         weights, network_type = self.tensors(), get_task(self.card.task).network_type
         try:
             network = build_network(self.card, network_type, own, self.code)
@@ -121,31 +124,52 @@ class ModelFile:
         precision: str = "auto",
         device_type: str = "cpu",
         own: nn.Module | type[nn.Module] | None = None,
+        images: int = 0,
     ) -> Engine:
-        """An engine on the CPU, made ready for a device of `device_type`."""
+        """An engine on the CPU, made ready for a device of `device_type`, and for so many `images` if that is known."""
         name, fitting = {"onnx": "onnxruntime"}.get(name, name), _EXPORTS.get(self.path.suffix.lower(), ENGINES)
         require_choice(f"engine for {self.path.name}:", name, ("auto", *fitting))
         if precision == "int8":
             raise VisionkitError(
                 "int8 needs calibration: visionkit export format=openvino precision=int8 dataset.root=DIR"
             )
-        name, precision = fitting[0] if name == "auto" else name, precision_name(precision)
-        if name in ("torch", "compile"):
-            return TorchEngine(self.network(own), precision, device_type, name == "compile", self.pipeline())
-        engine_type = OpenVinoEngine if name == "openvino" else OnnxEngine
+        precision = precision_name(precision)
         if self.weights is None:
-            return engine_type(self.path, precision)
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            write_onnx(Path(folder, "model.onnx"), for_inference(self.network(own)), self.pipeline(), self.card)
-            return engine_type(Path(folder, "model.onnx"), precision)
+            return (OpenVinoEngine if "openvino" in (name, fitting[0]) else OnnxEngine)(self.path, precision)
+
+        from visionkit.runtime.export import TOLERANCE, difference, to_openvino, write_onnx
+        from visionkit.runtime.torch_engine import TorchEngine, for_inference
+
+        network, pipeline = self.network(own), self.pipeline()
+        ours = own is None and not self.code  # other code may branch on values, which no recorded graph follows
+        long_job = images * pipeline.size**2 >= LONG_JOB * thread_count()
+        if name == "auto" and ours and long_job and device_type == "cpu" and importlib.util.find_spec("openvino"):
+            original = TorchEngine(self.network(), pipeline=pipeline)
+            with suppress(VisionkitError):  # nobody asked for OpenVINO, so torch serves a network that it cannot run
+                converted = to_openvino(original.network, pipeline)
+                if difference(original, OpenVinoEngine(converted), pipeline) <= TOLERANCE:
+                    return OpenVinoEngine(converted, precision)
+        if name == "openvino":
+            return OpenVinoEngine(to_openvino(for_inference(network), pipeline), precision)
+        if name == "onnxruntime":
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                write_onnx(Path(folder, "model.onnx"), for_inference(network), pipeline)
+                return OnnxEngine(Path(folder, "model.onnx"), precision)
+        compiled = name == "compile"
+        return TorchEngine(network, precision, device_type, compiled, pipeline, graphs=compiled)
 
     def predictor(
-        self, engine: str, precision: str, device: str, own: nn.Module | type[nn.Module] | None = None
+        self, engine: str, precision: str, device: str, own: nn.Module | type[nn.Module] | None = None, images: int = 0
     ) -> Predictor[Any]:
-        place = find_device(device)
-        built = self.engine(engine, precision, place.type, own)
-        if not isinstance(built, TorchEngine) and place.type != "cpu" and device != "auto":
-            raise VisionkitError(
-                "OpenVINO and ONNX Runtime run on the CPU here. For a GPU, use engine=torch or compile."
-            )
-        return Predictor(built, self.pipeline(), place if isinstance(built, TorchEngine) else "cpu")
+        if self.weights is None or engine in ("openvino", "onnxruntime", "onnx"):
+            if str(device) not in ("auto", "cpu"):
+                raise VisionkitError(
+                    "OpenVINO and ONNX Runtime run on the CPU here. For a GPU, use engine=torch or compile."
+                )
+            return Predictor(self.engine(engine, precision, "cpu", own), self.pipeline())
+
+        from torch import nn
+
+        found = find_device(device)
+        built = self.engine(engine, precision, found.type, own, images)
+        return Predictor(built.to(found) if isinstance(built, nn.Module) else built, self.pipeline(), found)

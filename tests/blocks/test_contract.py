@@ -105,10 +105,11 @@ def test_compiles_without_a_graph_break(case):
 
 @pytest.mark.filterwarnings("ignore")
 def test_exports_to_onnx_for_any_batch_and_size(case, tmp_path):
-    block, traced, other = case[0], case[1](1, 7, 7), case[1](3, 10, 13)
+    block, traced, other = case[0], case[1](2, 27, 37), case[1](3, 10, 13)
     free = [axis for axis, (a, b) in enumerate(zip(traced[0].shape, other[0].shape, strict=True)) if a != b]
-    axes = {f"x{position}": free for position in range(len(traced))}
-    torch.onnx.export(block, tuple(traced), tmp_path / "b.onnx", input_names=[*axes], dynamic_axes=axes, dynamo=False)
+    shapes = [dict.fromkeys(free, torch.export.Dim.DYNAMIC) for _ in traced]
+    axes = [f"x{position}" for position in range(len(traced))]
+    torch.onnx.export(block, tuple(traced), tmp_path / "b.onnx", input_names=axes, dynamic_shapes=shapes, verbose=False)
     session = import_onnxruntime().InferenceSession(tmp_path / "b.onnx")
     outputs = session.run(None, {name: x.numpy() for name, x in zip(axes, other, strict=True)})
     torch.testing.assert_close([*map(torch.from_numpy, outputs)], tree_leaves(block(*other)), atol=1e-4, rtol=1e-3)

@@ -10,11 +10,12 @@ from helpers import SMALL_LFSS, picture, root_of
 
 import visionkit
 from visionkit.detection import DetectionPipeline, YOLOv7
-from visionkit.runtime.engines import OnnxEngine, TorchEngine
-from visionkit.runtime.export import write_onnx
-from visionkit.runtime.model_file import ModelCard
+from visionkit.models import ModelFile
+from visionkit.runtime.engines import OpenVinoEngine
+from visionkit.runtime.export import difference, to_openvino
+from visionkit.runtime.model_file import read_model, write_model
+from visionkit.runtime.torch_engine import TorchEngine
 from visionkit.saliency import LFSS, SaliencyPipeline
-from visionkit.workflows import export
 
 METRICS = {"sacs": "map50", "lfss": "s_measure"}
 
@@ -38,7 +39,7 @@ def test_each_family_of_backbones_trains_and_folds_in_both_tasks(task, backbone)
 
 
 @pytest.mark.parametrize("task", [*METRICS, "lfss_lite"])
-def test_the_architectures_export_for_other_sizes(task, tmp_path):
+def test_the_architectures_export_for_other_sizes(task):
     torch.manual_seed(0)
     if task == "sacs":
         network, pipeline = (
@@ -49,46 +50,12 @@ def test_the_architectures_export_for_other_sizes(task, tmp_path):
         lite = {"backbone": "edgenext_xx_small", "position_tables": False} if task == "lfss_lite" else {}
         network, pipeline = LFSS(**SMALL_LFSS | lite), SaliencyPipeline(64)
     engine = TorchEngine(network, "float32")
-    write_onnx(tmp_path / "m.onnx", engine.network, pipeline, ModelCard("", "", {}, {}, {}))
-    assert export._difference(engine, OnnxEngine(tmp_path / "m.onnx"), pipeline) < 1e-4
-
-
-@pytest.mark.parametrize("form", ["onnx", "openvino"])
-@pytest.mark.parametrize("task", METRICS)
-def test_an_export_carries_its_settings_and_scores_like_the_torch_model(task, form, request, cli):
-    run = request.getfixturevalue(f"{task}_run")
-    assert cli("export", f"weights={run.dir}", f"format={form}", "output=out").code == 0
-    path = Path("out", "model.onnx" if form == "onnx" else "model.xml")
-    assert visionkit.load(path).pipeline == visionkit.load(run.dir).pipeline
-    scores = visionkit.evaluate(f"weights={path}", f"dataset.root={root_of(run)}").metrics
-    assert scores == pytest.approx(run.metrics, abs=2e-3)
-
-
-@pytest.mark.parametrize(("task", "form"), [("sacs", "onnx"), ("sacs", "openvino"), ("lfss", "openvino")])
-def test_int8_reports_the_score_that_its_file_gets(task, form, request, cli):
-    run, metric = request.getfixturevalue(f"{task}_run"), METRICS[task]
-    words = f"weights={run.dir}", f"format={form}", "precision=int8"
-    assert "needs dataset.root" in cli("export", *words).err
-    exported = visionkit.export(*words, f"dataset.root={root_of(run)}", "calibration_images=16")
-    row = next(row for row in exported.summary["scores"] if row["metric"] == metric)
-    scores = visionkit.evaluate(f"weights={exported.dir}", f"dataset.root={root_of(run)}", "precision=auto").metrics
-    assert (row["float32"], row["int8"]) == pytest.approx((run.metrics[metric], scores[metric]), abs=1e-4)
-    assert row["change"] > (-0.01 if task == "lfss" else -0.1)  # one box in 9 images moves mAP by several points
-    assert (b"QuantizeLinear" if form == "onnx" else b"FakeQuantize") in (
-        exported.dir / exported.summary["file"]
-    ).read_bytes()
-
-
-def test_a_wrong_export_is_not_kept(sacs_run, cli, monkeypatch):
-    monkeypatch.setattr(OnnxEngine, "infer", lambda self, x, infer=OnnxEngine.infer: infer(self, x) + 0.01)
-    assert "differs from the torch model" in cli("export", f"weights={sacs_run.dir}", "format=onnx", "output=out").err
-    assert not Path("out").exists()
+    assert difference(engine, OpenVinoEngine(to_openvino(engine.network, pipeline)), pipeline) < 1e-4
 
 
 @pytest.mark.parametrize(
     ("settings", "pixels"),
     [
-        ({"engine": "onnxruntime"}, 0.01),
         ({"engine": "openvino", "precision": "fp32"}, 0.01),
         ({"precision": "bf16"}, 2),
     ],
@@ -132,11 +99,18 @@ def test_a_missing_extra_is_named(words, missing, sacs_run, cli, monkeypatch):
     assert not Path("runs").exists()
 
 
-@pytest.mark.parametrize("name", ["a.onnx", "a.xml"])
-def test_damaged_exports_are_refused(name, tmp_path):
-    (tmp_path / name).write_text("<net>no model")
-    with pytest.raises(visionkit.VisionkitError, match=name):
-        visionkit.load(tmp_path / name)
+@pytest.mark.parametrize("engine", ["torch", "openvino"])
+def test_outputs_that_are_not_finite_are_refused(engine, sacs_run, tmp_path):
+    network = visionkit.load_network(sacs_run.dir)
+    network.anchors.fill_(3e38)
+    write_model(tmp_path / "model.safetensors", network, read_model(sacs_run.dir / "model.safetensors")[0])
+    with pytest.raises(visionkit.VisionkitError, match="output is not finite"):
+        visionkit.load(tmp_path, engine=engine).predict(picture(0))
+
+
+def test_only_a_long_job_is_converted_to_openvino(sacs_run):
+    model = ModelFile.open(sacs_run.dir)
+    assert [type(model.engine(images=n)) for n in (100, 100_000)] == [TorchEngine, OpenVinoEngine]
 
 
 def test_no_telemetry_package_is_loaded():

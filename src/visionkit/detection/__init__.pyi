@@ -1,7 +1,7 @@
 from .data.augment import DetectionAugment as DetectionAugment
 from .data.read import read_dataset as read_dataset
-from .evaluation.metrics import DetectionMetrics as DetectionMetrics
 from .evaluation.files import score_files as score_files
+from .evaluation.metrics import DetectionMetrics as DetectionMetrics
 from .module import DetectionDataModule as DetectionDataModule
 from .module import DetectionModule as DetectionModule
 from .network.assign import Targets as Targets

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -29,6 +31,16 @@ def find_device(name: str | torch.device) -> torch.device:
     except (RuntimeError, AssertionError) as error:
         raise VisionkitError(f"The device '{name}' is not available here. Try auto or cpu.") from error
     return device
+
+
+def thread_count() -> int:
+    """The threads that one process should use: torch's setting if torch is loaded, which is not done for this."""
+    if "torch" in sys.modules:
+        return sys.modules["torch"].get_num_threads()
+    import cv2
+
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    return int(given) if given.isdecimal() and int(given) else cv2.getNumberOfCPUs()
 
 
 def gains_from_bf16(network: torch.nn.Module) -> bool:

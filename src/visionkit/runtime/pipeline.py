@@ -1,18 +1,22 @@
 """What stands on either side of a network. Validation, `evaluate` and `predict` share it, so their answers agree."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from visionkit.errors import VisionkitError
 from visionkit.media.clips import Clip
+
+if TYPE_CHECKING:  # an export predicts without torch
+    import torch
+    from torch import Tensor
 
 
 class Frame(NamedTuple):
@@ -72,12 +76,16 @@ class Pipeline(ABC, Generic[R]):
         """The frame's RGB image, and the network's inputs as (H, W, C) arrays, uint8 or float32 in 0..1."""
 
     @abstractmethod
-    def finish(self, output: Tensor, size_wh: tuple[int, int]) -> R:
+    def finish(self, output: np.ndarray | Tensor, size_wh: tuple[int, int]) -> R:
         """One image's row of `Network.infer` → the result in that image's pixels."""
 
     def decode(self, output: Any) -> Tensor:
         """The output of a network that has no `infer` → what `infer` would give."""
         return output
+
+    def finishing_graph(self) -> str | None:
+        """The steps that an export adds after the network's `output`, as a graph in ONNX's text format."""
+        return None
 
     def learn_from(self, images: Sequence[Path]) -> None:
         """Record what prediction should know of the training images. Training calls this once, before it starts."""
@@ -93,11 +101,13 @@ class Pipeline(ABC, Generic[R]):
         """The network's inputs for one picture of seeded noise."""
         rng = np.random.default_rng(0)
         inputs = self.prepare(Frame("", rng.integers(256, size=(*size_wh[::-1], 3), dtype=np.uint8), "none"))[1]
-        return to_inputs(stack([inputs]), torch.device("cpu"))
+        return to_inputs(stack([inputs]), "cpu")
 
 
 def stack(items: Sequence[Sequence[np.ndarray]]) -> list[Tensor]:
     """Each image's inputs → one (B, H, W, C) tensor per input."""
+    import torch
+
     return [torch.from_numpy(np.stack(column)) for column in zip(*items, strict=True)]
 
 
@@ -109,17 +119,17 @@ def by_shape(items: Sequence[Sequence[np.ndarray]]) -> list[list[int]]:
     return list(positions.values())
 
 
-def to_inputs(stacked: Sequence[Tensor], device: torch.device) -> list[Tensor]:
+def to_inputs(stacked: Sequence[Tensor], device: str | torch.device) -> list[Tensor]:
     """(B, H, W, C) → (B, C, H, W) float32 in 0..1 on the device, channels-last in memory."""
-    moved = (x.to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2) for x in stacked)
-    return [_scaled(x) if x.dtype == torch.uint8 else x for x in moved]
+    import torch
+
+    def scaled(x: Tensor) -> Tensor:
+        # After their work, torch's threads spin on the cores that another engine and the decoders need.
+        return torch.from_numpy(x.numpy() / np.float32(255)) if x.is_cpu else x / 255
+
+    moved = (x.to(device, non_blocking=torch.device(device).type == "cuda").permute(0, 3, 1, 2) for x in stacked)
+    return [scaled(x) if x.dtype == torch.uint8 else x for x in moved]
 
 
-def to_arrays(inputs: Sequence[Tensor]) -> list[np.ndarray]:
-    """The inputs as ONNX Runtime and OpenVINO take them. NumPy copies them, for the reason that `_scaled` gives."""
-    return [np.ascontiguousarray(x.cpu().numpy()) for x in inputs]
-
-
-def _scaled(x: Tensor) -> Tensor:
-    # After their work, torch's threads spin on the cores that another engine and the decoders need.
-    return torch.from_numpy(x.numpy() / np.float32(255)) if x.is_cpu else x / 255
+def to_array(x: np.ndarray | Tensor) -> np.ndarray:
+    return x if isinstance(x, np.ndarray) else x.detach().cpu().numpy()

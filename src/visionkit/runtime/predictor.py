@@ -1,13 +1,14 @@
 """A trained network, ready for images."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
-import torch
 
 from visionkit.errors import FileError, VisionkitError
 from visionkit.media.clips import read_clip
@@ -15,7 +16,11 @@ from visionkit.media.files import existing, find_sources, is_clip
 from visionkit.media.memory import bounded_batches, decoded_bytes
 from visionkit.media.pixels import size_of
 from visionkit.runtime.engines import Engine
+from visionkit.runtime.machine import thread_count
 from visionkit.runtime.pipeline import Frame, Pipeline, R, by_shape, stack, to_inputs
+
+if TYPE_CHECKING:  # an export predicts without torch
+    import torch
 
 _Prepared = tuple[Frame, np.ndarray, tuple[np.ndarray, ...]]
 T = TypeVar("T")
@@ -43,8 +48,7 @@ class Predictor(Generic[R]):
     """What `visionkit.load` returns: an engine between the two halves of a task's pipeline."""
 
     def __init__(self, engine: Engine, pipeline: Pipeline[R], device: str | torch.device = "cpu") -> None:
-        self.pipeline, self.device = pipeline, torch.device(device)
-        self.engine = engine.to(self.device)
+        self.engine, self.pipeline, self.device = engine, pipeline, device
 
     def __repr__(self) -> str:
         return f"Predictor({type(self.engine).__name__} on {self.device}, {self.pipeline})"
@@ -59,7 +63,7 @@ class Predictor(Generic[R]):
 
     def inputs(self, image: Any, depth: Any = None) -> list[torch.Tensor]:
         """The tensors (1, C, H, W) that the network gets for one image."""
-        return to_inputs(stack([self.pipeline.prepare(Frame("", image, depth))[1]]), torch.device("cpu"))
+        return to_inputs(stack([self.pipeline.prepare(Frame("", image, depth))[1]]), "cpu")
 
     def stream(
         self,
@@ -111,7 +115,7 @@ class Predictor(Generic[R]):
                 failures[frame.name] = error.with_traceback(None)
                 return None
 
-        with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as readers:
+        with ThreadPoolExecutor(min(thread_count(), 8)) as readers:
             waiting = bounded_batches(unfolded(), batch_size, _decoded_bytes)
             batches = ([*filter(None, readers.map(prepare, own))] for own in waiting)
             for batch in ahead(batches) if read_ahead else batches:
@@ -119,11 +123,10 @@ class Predictor(Generic[R]):
         if failures:
             raise UnreadableFiles(failures)
 
-    @torch.inference_mode()
     def _run(self, batch: Sequence[_Prepared], mm_per_pixel: float | None) -> list[R]:
         results = {}
         for positions in by_shape([inputs for _, _, inputs in batch]):
-            outputs = self.engine.infer(*to_inputs(stack([batch[i][2] for i in positions]), self.device))
+            outputs = self.engine.run(*map(np.stack, zip(*(batch[i][2] for i in positions), strict=True)))
             for position, output in zip(positions, outputs, strict=True):
                 (name, _, _, number, clip), image, _ = batch[position]
                 results[position] = result = self.pipeline.finish(output, size_of(image))

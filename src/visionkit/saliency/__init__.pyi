@@ -1,7 +1,7 @@
 from .data.augment import SaliencyAugment as SaliencyAugment
 from .data.read import read_dataset as read_dataset
-from .evaluation.metrics import SaliencyMetrics as SaliencyMetrics
 from .evaluation.files import score_files as score_files
+from .evaluation.metrics import SaliencyMetrics as SaliencyMetrics
 from .module import SaliencyDataModule as SaliencyDataModule
 from .module import SaliencyModule as SaliencyModule
 from .network.decoder import LGE as LGE

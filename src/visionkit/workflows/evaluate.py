@@ -109,10 +109,8 @@ def run_evaluation(config: Config, run: Run, model: ModelFile | None = None) -> 
     trainer = make_trainer(
         config, precision="32-true" if precision == "auto" else precision, logger=False, enable_checkpointing=False
     )
-    engine = model.engine(
-        config["engine"], config["precision"], "cuda" if uses_cuda(config["trainer"]["accelerator"]) else "cpu"
-    )
-    samples = index.split(split)
+    samples, device = index.split(split), "cuda" if uses_cuda(config["trainer"]["accelerator"]) else "cpu"
+    engine = model.engine(config["engine"], config["precision"], device, images=len(samples))
     with _saving(config, run, samples, pipeline) as save:
         sets = score_sets(trainer, config, engine, pipeline, samples, degrade, on_result=save)
     if trainer.is_global_zero:

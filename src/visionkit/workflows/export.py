@@ -2,11 +2,11 @@
 
 import shutil
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from visionkit.config.arguments import Arguments
@@ -15,71 +15,90 @@ from visionkit.errors import VisionkitError, require_choice
 from visionkit.media.files import replacing, write_json
 from visionkit.models import ModelFile
 from visionkit.reports.terminal import say, show_table
-from visionkit.runtime.engines import Engine, TorchEngine, precision_name
-from visionkit.runtime.export import quantise_onnx, write_onnx, write_openvino
+from visionkit.runtime import export as convert
+from visionkit.runtime.engines import Engine, OnnxEngine, OpenVinoEngine, precision_name
 from visionkit.runtime.libraries import import_onnxruntime, import_openvino
 from visionkit.runtime.pipeline import Pipeline, stack, to_inputs
+from visionkit.runtime.torch_engine import TorchEngine
 from visionkit.tasks import get_task
 from visionkit.workflows.datasets import announce, read_split_index
-from visionkit.workflows.runs import Run, create_run, refuse_used
-
-TOLERANCE = 2e-3  # of an output's difference, over 1 + its size
+from visionkit.workflows.runs import Run, claim
 
 
-def export(*overrides: str) -> Run:
+def export(
+    *overrides: str,
+    weights: str | Path | None = None,
+    format: Literal["onnx", "openvino"] | None = None,
+    precision: Literal["float32", "int8"] | None = None,
+    dataset: str | Mapping[str, Any] | None = None,
+    calibration_images: int | None = None,
+    size: int | None = None,
+    threshold: float | None = None,
+    code: str | Path | Sequence[str | Path] | None = None,
+    batch_size: int | None = None,
+    workers: int | None = None,
+    trainer: str | Mapping[str, Any] | None = None,
+    output: str | Path | None = None,
+) -> Run:
     """Write model.onnx or model.xml, which `visionkit.load` opens. `run.summary` says how it compares with torch."""
-    config = compose("export", Arguments.parse(overrides))
-    refuse_used(config["output"])
+    config = compose("export", Arguments.parse(overrides, locals()))
     require_choice("format", require(config, "format", "onnx|openvino"), ("onnx", "openvino"))
-    int8, is_onnx = precision_name(config["precision"], "float32", "int8") == "int8", config["format"] == "onnx"
-    import_onnxruntime() if is_onnx else import_openvino("nncf" if int8 else "openvino")
-    model = ModelFile.open(require(config, "weights", "FILE"), size=config["size"], threshold=config["threshold"])
-    config["task"], pipeline, original = (
-        model.card.task,
-        model.pipeline(),
-        TorchEngine(model.network(), "float32", pipeline=model.pipeline()),
-    )
-    calibration, samples = _data(config, model) if int8 else ([], [])
-
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        onnx, xml = Path(scratch, "model.onnx"), Path(scratch, "model.xml")
-        write_onnx(onnx, original.network, pipeline, model.card)
-        path = onnx if is_onnx else xml
-        if not is_onnx:
-            write_openvino(xml, onnx, model.card)
-        difference = _difference(original, ModelFile(path, model.card).engine(precision="float32"), pipeline)
-        if not difference <= TOLERANCE:
-            raise VisionkitError(f"The export differs from the torch model by {difference:.2g}, so it was not kept.")
-        summary: dict[str, Any] = {
-            "file": path.name,
-            "precision": "int8" if int8 else "float32",
-            "difference": difference,
-        }
-        if int8:
-            quantise_onnx(onnx, calibration) if is_onnx else write_openvino(xml, onnx, model.card, calibration)
-            summary["scores"] = _scores(config, original, ModelFile(path, model.card).engine(), pipeline, samples)
-        run = create_run(config)
-        for file in [onnx] if is_onnx else [xml.with_suffix(".bin"), xml]:
+    config["precision"] = precision_name(config["precision"], "float32", "int8")
+    if config["format"] == "onnx":
+        import_onnxruntime()
+    else:
+        import_openvino("nncf" if config["precision"] == "int8" else "openvino")
+    with claim(config) as run, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        summary = _export(config, Path(scratch))
+        run.save_config(config)
+        for file in sorted(Path(scratch).iterdir()):  # model.bin before model.xml
             with replacing(run.dir / file.name) as partial:
                 shutil.copyfile(file, partial)
-    write_json(run.dir / "summary.json", summary)
-    say(f"In float32, the export is within {difference:.1g} of the torch model.")
-    if int8:
-        say(
-            f"int8 was calibrated on {len(calibration)} images, and scored on {len(samples)} {samples[0].split} images:"
-        )
-        show_table(summary["scores"])
-    say(f"See {run.dir / path.name}")
+        write_json(run.dir / "summary.json", summary)
+    say(f"See {run.dir / summary['file']}")
     return run
 
 
-def _difference(original: Engine, exported: Engine, pipeline: Pipeline[Any]) -> float:
-    """The largest relative difference, on the traced input and on noise of another batch size and shape."""
-    traced = pipeline.example()
-    noise = torch.Generator().manual_seed(0)
-    other = [torch.rand(2, x.shape[1], 100, 139, generator=noise) for x in traced]
-    pairs = [(original.infer(*inputs), exported.infer(*inputs)) for inputs in (traced, other)]
-    return float(torch.stack([((a - b).abs() / (1 + a.abs())).max() for a, b in pairs]).max())
+def _export(config: Config, folder: Path) -> dict[str, Any]:
+    """Write the files into `folder`, and return the summary."""
+    weights, int8, is_onnx = (
+        require(config, "weights", "FILE"),
+        config["precision"] == "int8",
+        config["format"] == "onnx",
+    )
+    model = ModelFile.open(weights, config["code"], size=config["size"], threshold=config["threshold"])
+    config["task"], pipeline = model.card.task, model.pipeline()
+    original, path = TorchEngine(model.network(), pipeline=pipeline), folder / f"model.{'onnx' if is_onnx else 'xml'}"
+    calibration, samples = _data(config, model) if int8 else ([], [])
+
+    if is_onnx:
+        say("Tracing the network for every image size. This takes from half a minute to several.")
+        convert.write_onnx(path, original.network, pipeline)
+        difference = _checked(original, OnnxEngine(path), pipeline)
+        if int8:
+            convert.quantise_onnx(path, calibration)
+        convert.finish_onnx(path, pipeline, model.card)
+    else:
+        graph = convert.to_openvino(original.network, pipeline)
+        difference = _checked(original, OpenVinoEngine(graph), pipeline)
+        if int8:
+            graph = convert.quantise_openvino(graph, calibration)
+        convert.write_openvino(path, graph, pipeline, model.card)
+
+    summary = {"file": path.name, "precision": config["precision"], "difference": difference}
+    if int8:
+        summary["scores"] = _scores(config, original, ModelFile.open(path).engine(), pipeline, samples)
+        say(f"int8 was calibrated on {len(calibration)} images, and scored on {len(samples)} {samples[0].split} ones:")
+        show_table(summary["scores"])
+    return summary
+
+
+def _checked(original: TorchEngine, exported: Engine, pipeline: Pipeline[Any]) -> float:
+    difference = convert.difference(original, exported, pipeline)
+    if not difference <= convert.TOLERANCE:
+        raise VisionkitError(f"The export differs from the torch model by {difference:.2g}, so it was not kept.")
+    say(f"In float32, the export is within {difference:.1g} of the torch model.")
+    return difference
 
 
 def _data(config: Config, model: ModelFile) -> tuple[list[list[Tensor]], list[Any]]:
@@ -94,7 +113,7 @@ def _data(config: Config, model: ModelFile) -> tuple[list[list[Tensor]], list[An
     chosen = np.random.default_rng(0).permutation(len(pool))[: config["calibration_images"]]
     loader = get_task(config["task"]).data_module_type([], [], pipeline).loader
     inputs = (pipeline.prepare(loader.frame(pool[position]))[1] for position in chosen)
-    return [to_inputs(stack([own]), torch.device("cpu")) for own in inputs], samples
+    return [to_inputs(stack([own]), "cpu") for own in inputs], samples
 
 
 def _scores(config: Config, before: Engine, after: Engine, pipeline: Pipeline[Any], samples: list[Any]) -> list[Any]:

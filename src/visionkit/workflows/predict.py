@@ -74,7 +74,7 @@ def _predict(config: Config, run: Run) -> None:
     for path in filter(is_clip, sources.values()):
         require_decoder(path)
     groups = dict(zip(sources, name_groups(list(sources), config["group"] or "none")[0], strict=True))
-    predictor = model.predictor(config["engine"], config["precision"], config["device"])
+    predictor = model.predictor(config["engine"], config["precision"], config["device"], images=len(frames))
     run.save_config(config)
     name = "/".join(model.path.resolve().parts[-2:])
     destination = Destination(

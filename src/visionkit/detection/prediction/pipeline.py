@@ -1,22 +1,32 @@
 """From an image to boxes and a count."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import Tensor
 
 from visionkit.data.matching import without_companions
 from visionkit.detection.geometry import Letterbox, sides
 from visionkit.detection.plots import draw_boxes
 from visionkit.detection.prediction import appearance
-from visionkit.detection.prediction.boxes import THRESHOLD, Detections, counted, select_candidates, suppress
+from visionkit.detection.prediction.boxes import (
+    MOST_CANDIDATES,
+    THRESHOLD,
+    Candidates,
+    Detections,
+    counted,
+    select_candidates,
+    suppress,
+)
 from visionkit.detection.prediction.counting import frames_needed
+from visionkit.detection.prediction.graph import counting_graph
 from visionkit.detection.tracking.tracker import FAINT, Tracker
 from visionkit.errors import VisionkitError
 from visionkit.media.footage import DEFAULT_RATE
@@ -24,6 +34,9 @@ from visionkit.media.images import read_image
 from visionkit.media.pixels import size_of
 from visionkit.reports.pages import Section, embed, render
 from visionkit.runtime.pipeline import Frame, Pipeline, Result
+
+if TYPE_CHECKING:  # an export predicts without torch
+    from torch import Tensor
 
 
 @dataclass
@@ -46,7 +59,7 @@ class DetectionResult(Result):
     tracks: np.ndarray | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, find: Callable[[float], Detections], names: list[str], threshold: float) -> "DetectionResult":
+    def of(cls, find: Callable[[float], Detections], names: list[str], threshold: float) -> DetectionResult:
         found = find(threshold)
         return cls(*found.take(counted(found, threshold)), names, threshold, find)
 
@@ -113,7 +126,7 @@ class DetectionPipeline(Pipeline[DetectionResult]):
     def letterbox(self, size_wh: tuple[int, int]) -> Letterbox:
         return Letterbox(size_wh, self.size, self.stride)
 
-    def inherit(self, old: "DetectionPipeline", seen: Mapping[str, Sequence[str]]) -> None:
+    def inherit(self, old: DetectionPipeline, seen: Mapping[str, Sequence[str]]) -> None:
         """A model that counts the same things keeps its threshold, until validation gives it a basis as good."""
         if set(self.names) == set(old.names) or len(self.names) == len(old.names) == 1:
             self.threshold = old.threshold
@@ -175,13 +188,18 @@ class DetectionPipeline(Pipeline[DetectionResult]):
             )
         return rows.float()
 
-    def finish(self, output: Tensor, size_wh: tuple[int, int]) -> DetectionResult:
-        proposed = select_candidates(output, self.max_boxes)
-        find = partial(_find, proposed, self.letterbox(size_wh), self.max_boxes, self.voting)
+    def finish(self, output: np.ndarray | Tensor, size_wh: tuple[int, int]) -> DetectionResult:
+        candidates = select_candidates(output, self.max_boxes, self.threshold)
+        find = partial(_find, candidates, self.letterbox(size_wh), self.max_boxes, self.voting, self.threshold)
         return DetectionResult.of(find, self.names, self.threshold)
 
+    def finishing_graph(self) -> str:
+        return counting_graph(len(self.names), self.threshold, self.voting, MOST_CANDIDATES * self.max_boxes)
 
-def _find(proposed: Detections, letterbox: Letterbox, max_boxes: int, voting: float | None, least: float) -> Detections:
-    boxes, scores, labels = suppress(proposed, max_boxes, voting, least)
+
+def _find(
+    candidates: Candidates, letterbox: Letterbox, max_boxes: int, voting: float | None, threshold: float, least: float
+) -> Detections:
+    boxes, scores, labels = suppress(candidates, max_boxes, voting, least, threshold)
     found = Detections(letterbox.restore(boxes), scores, labels)
     return found.take(sides(found.boxes).min(1) > 0)

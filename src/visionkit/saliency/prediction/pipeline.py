@@ -1,12 +1,13 @@
 """From an image and its depth to a saliency map."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import Tensor
 
 from visionkit.data.matching import only
 from visionkit.errors import FileError, VisionkitError, require_choice
@@ -15,10 +16,13 @@ from visionkit.media.files import PICTURE_SUFFIXES, find_pictures, is_clip
 from visionkit.media.images import Header, read_header, read_image
 from visionkit.media.pixels import resize_image, size_of
 from visionkit.reports.pages import Section, embed, render
-from visionkit.runtime.pipeline import Frame, Pipeline, Result
+from visionkit.runtime.pipeline import Frame, Pipeline, Result, to_array
 from visionkit.saliency.data.pairing import Pairing, video_depth
 from visionkit.saliency.data.polarity import infer_polarity, kind_of
 from visionkit.saliency.plots import draw_map
+
+if TYPE_CHECKING:  # an export predicts without torch
+    from torch import Tensor
 
 NO_DEPTH = "none"
 _ASK = "This model was trained with depth. Give it as depth=, or say depth=none to use colour alone."
@@ -122,8 +126,8 @@ class SaliencyPipeline(Pipeline[SaliencyResult]):
             polarity = infer_polarity(raw, source, in_folder) if robust else NEAR_BRIGHT
         return normalise_depth(raw, polarity, robust)
 
-    def finish(self, output: Tensor, size_wh: tuple[int, int]) -> SaliencyResult:
-        enlarged = resize_image(output[0].cpu().numpy().copy(), size_wh)
+    def finish(self, output: np.ndarray | Tensor, size_wh: tuple[int, int]) -> SaliencyResult:
+        enlarged = resize_image(to_array(output[0]).copy(), size_wh)
         return SaliencyResult(enlarged.clip(0, 1, out=enlarged))
 
 
