@@ -24,7 +24,7 @@ RGB = picture(0, (320, 240))
     [
         *((f"a.{suffix}", {}) for suffix in ("gif", "jp2", "tga", "pcx", "jpe", "dib", "sgi")),
         ("a.avif", {"exif": exif(6)}),
-        ("a.tif", {"compression": "zstd"}),
+        ("a.tif", {"compression": "lzma"}),
         ("IMG0001", {"format": "PNG"}),
     ],
 )
