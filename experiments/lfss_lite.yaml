@@ -5,7 +5,7 @@ defaults:
   - override /optimizer: muon
 
 batch_size: 4
-optimizer: {lr: 0.008, backbone_rate: 0.02, frozen: 2}
+optimizer: {lr: 0.008, backbone_lr_factor: 0.02, frozen: 2}
 augmentation: {crop: 0.2, hsv: [0.015, 0.3, 0.2], drop_depth: 0.1}
 trainer:
   max_epochs: 60

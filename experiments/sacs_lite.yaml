@@ -4,6 +4,6 @@ defaults:
   - override /augmentation: yolov7_light
   - override /optimizer: muon
 
-optimizer: {lr: 0.006, backbone_rate: 0.1, frozen: 1, ema: 0.997, ema_ramp: 200.0}
+optimizer: {lr: 0.006, backbone_lr_factor: 0.1, frozen: 1, ema: 0.997, ema_ramp: 200.0}
 trainer:
   max_epochs: 40

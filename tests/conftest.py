@@ -1,4 +1,5 @@
 import os
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from visionkit.cli.main import main
 from visionkit.detection import YOLOv7, synthetic
 from visionkit.detection.network.official import from_official
 from visionkit.saliency import synthetic as scenes
+from visionkit.workflows.fit import fit
 from visionkit.workflows.runs import Run
 
 # Sums depend on the number of threads, so with one the tiny models train alike on every machine and in every process.
@@ -61,6 +63,16 @@ def cli(capsys, tmp_path, monkeypatch):
         return Outcome(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Sweeps do their jobs in this process, which saves starting one for each."""
+
+    def run_here(run, config, *_):
+        return fit(config, run, time.monotonic())
+
+    monkeypatch.setattr("visionkit.workflows.jobs.run_apart", run_here)
 
 
 @pytest.fixture(scope="session")

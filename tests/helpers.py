@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+import time
 import types
 from pathlib import Path
 from xml.sax.saxutils import escape, quoteattr
@@ -12,13 +13,18 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 from torch import nn
 
+from visionkit.config.arguments import Arguments
+from visionkit.config.compose import config_folder, hydra_app
 from visionkit.detection import read_dataset
+from visionkit.workflows.plan import plan
 
 TINY = ("pretrained=false", "size=64", "trainer.accelerator=cpu")
 TINY_SACS = ("experiments=sacs_lite", *TINY, "model.backbone=null", "model.width=0.05", "model.depth=1")
 TINY_LFSS = ("experiments=lfss_lite", *TINY, "model.backbone=test_convnext", "model.width=8", "model.capsule_types=2")
+COMMAND = sys.executable, "-m", "visionkit"
 SMALL_LFSS = {
     "backbone": "pvt_v2_b0",
     "pretrained": False,
@@ -135,6 +141,33 @@ def read_boxes(root, labels=None):
 
 def root_of(run):
     return Path(run.config["dataset"]["root"])
+
+
+def planned(*words):
+    """The configs of the jobs that these words stand for."""
+    arguments = Arguments.parse(words)
+    with config_folder(arguments) as folder, hydra_app(folder) as app:
+        return list(plan(app, folder, arguments, named=True).values())
+
+
+def weights(run):
+    return load_file(run.dir / "model.safetensors")
+
+
+def snapshot(folder):
+    """Every file's contents, but for locks."""
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def scores_of(run):
+    return {key: value for key, value in run.metrics.items() if key != "intervals"}
+
+
+def wait_for(condition, seconds=240):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.02)
 
 
 def read_csv(path):

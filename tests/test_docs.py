@@ -11,7 +11,6 @@ import cv2
 import pytest
 import yaml
 from helpers import TINY, pickle_official, put, root_of
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from safetensors.torch import load_file
 
 import visionkit
@@ -19,9 +18,7 @@ from visionkit.config.compose import flatten
 from visionkit.media.clips import writing_video
 from visionkit.media.images import read_image
 from visionkit.media.pixels import size_of
-from visionkit.workflows import launch, sweeps
 from visionkit.workflows.train import train
-from visionkit.workflows.worker import Job
 
 HOME = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [HOME / "README.md", *sorted((HOME / "docs").glob("*.md"))]}
@@ -40,17 +37,15 @@ def brief(*words):
     """The same training, for one step of a small network, on one device and with one seed."""
     if words[0].startswith("resume="):
         return train(*words, "trainer.max_steps=2")
-    kept = [word.replace("=0,1,2", "=0") for word in words if not word.startswith(("minutes", "jobs"))]
+    kept = [
+        word.replace("=0,1,2", "=0")
+        for word in words
+        if not word.startswith(("minutes", "jobs", "launcher", "hydra/launcher"))
+    ]
     narrow = ["model.width=0.05", "model.depth=1"] * ("dataset.root=scans" in words and "init=" not in str(words))
     narrow += ["model.backbone=pvt_v2_b0", "model.local_depths=[1,1,1,1]"] * ("experiments=lfss" in words)
     single = ["trainer.num_nodes=1", "trainer.devices=1", "batch_size=2"]
     return train(*kept, *TINY, *narrow, *single, "trainer.max_steps=1")
-
-
-def in_this_process(runs, *_):
-    for run in runs:
-        assert Job()(str(run.dir)) == 0
-        yield run
 
 
 def recorded_camera(folder):
@@ -63,7 +58,7 @@ def recorded_camera(folder):
 
 
 @pytest.fixture
-def desk(cli, sacs_run, lfss_run, scans, rgbd, data, reference, monkeypatch):
+def desk(cli, sacs_run, lfss_run, scans, rgbd, data, reference, monkeypatch, in_process):
     for source, name in ((scans, "scans"), (rgbd, "scenes"), (root_of(sacs_run) / "images/val", "new_scans")):
         shutil.copytree(source, name)
     shutil.copytree(rgbd / "train", "benchmarks/NJU2K/train")
@@ -75,12 +70,10 @@ def desk(cli, sacs_run, lfss_run, scans, rgbd, data, reference, monkeypatch):
     put(Path("sow12.bmp"), frame)
     with writing_video(Path("clips/sow12.mp4"), 25, size_of(frame)) as add:
         add(frame)
+    put(Path("records.csv"), "animal,pregnant,litter size\nsow12,yes,3\n")
     put(Path("photos/a.jpg"), min((rgbd / "val/RGB").iterdir()).read_bytes())
     put(Path("photos/depth/a.png"), min((rgbd / "val/depth").iterdir()).read_bytes())
     monkeypatch.setattr(visionkit, "train", brief)
-    monkeypatch.setattr(sweeps, "run_jobs", in_this_process)
-    monkeypatch.setattr(launch, "_submit", in_this_process)
-    monkeypatch.setattr("visionkit.workflows.trainer.SLURMEnvironment", lambda **_: LightningEnvironment())
     monkeypatch.setitem(sys.modules, "pyrealsense2", recorded_camera(data / "rgbd_as_shipped/kinect"))
 
 

@@ -1,9 +1,14 @@
 # @package _global_
+defaults:
+  - override /loss: lfss
+
 task: saliency
 model:
   _target_: visionkit.saliency.LFSS
   backbone: pvt_v2_b4
   pretrained: ${pretrained}
+  parts: {}
+  activation: relu
   drop_path: 0.1
   position_tables: true
   depth_widths: null
@@ -16,7 +21,3 @@ model:
   rates: [3, 6, 9]
   capsule_types: 8
   without: []
-loss:
-  _target_: visionkit.saliency.saliency_loss
-  _partial_: true
-  bce: 1.0

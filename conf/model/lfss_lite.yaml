@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - lfss
+  - override /loss: lfss_lite
 
 model:
   backbone: edgenext_small.usi_in1k
@@ -12,5 +13,3 @@ model:
   fused_widths: [24, 48, 96, 128]
   width: 24
   capsule_types: 4
-loss:
-  bce: 0.1

@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /loss: yolov7
+
 task: detection
 model:
   _target_: visionkit.detection.YOLOv7
@@ -11,13 +14,6 @@ model:
   anchors: null  # COCO's, refitted if they reach under 98% of the boxes; "fit" always refits
   backbone: null
   pretrained: ${pretrained}
+  parts: {}
 pipeline:
   voting: null  # an IoU above which the boxes that NMS removes refine the one that stays
-loss:
-  _target_: visionkit.detection.DetectionLoss
-  box: 0.05
-  objectness: 0.7
-  classes: 0.3
-  auxiliary: 0.25
-  extent: 0.0
-  per_level: true

@@ -1,4 +1,4 @@
-defaults:
-  - adamw
-
-_target_: visionkit.training.muon.Muon
+_target_: visionkit.training.Muon
+lr: 0.003
+weight_decay: 0.05
+fused: true

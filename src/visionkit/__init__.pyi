@@ -10,6 +10,8 @@ from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import export as export
 from .workflows.predict import predict as predict
 from .workflows.report import report as report
+from .workflows.runs import Run as Run
+from .workflows.runs import Sweep as Sweep
 from .workflows.score import score as score
 from .workflows.summary import summary as summary
 from .workflows.train import sweep as sweep

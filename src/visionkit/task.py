@@ -41,6 +41,7 @@ class Task(ABC, Generic[S, R]):
     reading a dataset loads no torch, and prediction no Lightning."""
 
     default_experiment: str
+    monitor: str  # the metric that chooses the best model, and is highest for it
     table_metrics: tuple[str, ...]  # the scores that training plots and exports compare, the main one first
     paper_metrics: tuple[str, ...]  # the columns of a report's table
     lower_is_better: tuple[str, ...]

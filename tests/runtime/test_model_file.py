@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 import visionkit
 from visionkit.detection import YOLOv7
 from visionkit.runtime.model_file import read_model, write_model
-from visionkit.training.callbacks import SafeCheckpointIO
+from visionkit.training import SafeCheckpointIO
 
 
 def rewritten(run, path, change):

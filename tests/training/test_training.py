@@ -1,8 +1,8 @@
 import copy
 import math
+from contextlib import nullcontext
 from functools import partial
 
-import numpy as np
 import pytest
 import torch
 from helpers import SMALL_LFSS
@@ -11,51 +11,54 @@ from torch import nn
 from visionkit.blocks import Backbone
 from visionkit.config.arguments import Arguments
 from visionkit.config.compose import compose
-from visionkit.detection import YOLOv7
-from visionkit.saliency import LFSS
-from visionkit.training.data import EpochSampler, ImageCache
+from visionkit.detection import DetectionModule, YOLOv7
+from visionkit.saliency import LFSS, SaliencyModule
+from visionkit.training import CheapScanner, Cosine, Muon, TimmSyncBatchNorm, Triangle
+from visionkit.training.averaging import WeightAverage, recalibrate
+from visionkit.training.datasets import EpochSampler
 from visionkit.training.depthwise import speed_up_depthwise
-from visionkit.training.muon import Muon
-from visionkit.training.optim import Cosine, Recipe, Triangle, WeightAverage, recalibrate
-from visionkit.training.recompute import checkpoint_gradients
-from visionkit.training.scanner import CheapScanner
+from visionkit.training.recompute import recomputing
 from visionkit.workflows import fit
-from visionkit.workflows.datasets import read_split_index
 from visionkit.workflows.runs import Run
 
 
+def learning_rates(scheduler, lr, steps, **settings):
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr)
+    schedule, seen = scheduler(optimizer, steps, **settings), []
+    for _ in range(steps + 1):
+        seen.append(optimizer.param_groups[0]["lr"])
+        optimizer.step()
+        schedule.step()
+    return seen
+
+
 def test_the_papers_schedules():
-    assert [0.05 * Triangle()(progress, 0) for progress in (0, 0.25, 0.5, 1)] == pytest.approx(
-        [0.0005, 0.02525, 0.05, 0.0005]
-    )
-    rates = [0.01 * Cosine()(epoch / 300, epoch) for epoch in (1.5, 3, 150, 300)]
-    assert rates == pytest.approx([0.005, 0.01, 0.006, 0.002], rel=1e-3)
-    assert Cosine()(0.1, 0.2) > 0.95  # a run of two epochs is not all warm-up
+    triangle, cosine = learning_rates(Triangle, 0.05, 4), learning_rates(Cosine, 0.01, 600, steps_per_epoch=2)
+    assert triangle == pytest.approx([0.0005, 0.02525, 0.05, 0.02525, 0.0005])
+    assert [cosine[step] for step in (2, 5, 300, 600)] == pytest.approx([0.005, 0.01, 0.006, 0.002], rel=1e-3)
+    assert learning_rates(Cosine, 1, 20, steps_per_epoch=10)[2] > 0.95  # a run of two epochs is not all warm-up
 
 
 def test_both_pretrained_backbones_get_a_tenth_and_only_weights_decay():
     network = LFSS(**SMALL_LFSS)
     network.colour.backbone.pretrained = network.depth.backbone.pretrained = True
-    optimizer = Recipe(partial(torch.optim.SGD, lr=0.05, weight_decay=1e-4), backbone_rate=0.1).optimizer(network)
-    group_of = {parameter: group for group in optimizer.param_groups for parameter in group["params"]}
+    sgd = partial(torch.optim.SGD, lr=0.05, weight_decay=1e-4)
+    module = SaliencyModule(network, optimizer=sgd, scheduler=None, backbone_lr_factor=0.1, frozen=0)
+    group_of = {p: group for group in module.configure_optimizers().param_groups for p in group["params"]}
     slow = {p for module in network.modules() if isinstance(module, Backbone) for p in module.pretrained_parameters()}
     for name, parameter in network.named_parameters():
         assert (parameter in slow) == (".backbone." in name and not name.endswith("table"))
-        assert group_of[parameter]["peak_lr"] == pytest.approx(0.005 if parameter in slow else 0.05)
+        assert group_of[parameter]["lr"] == pytest.approx(0.005 if parameter in slow else 0.05)
         if name.endswith(("bias", "bn.weight", "table", "conv.weight")):
             assert group_of[parameter]["weight_decay"] == (1e-4 if name.endswith("conv.weight") else 0)
 
 
-def test_synchronised_batch_norm_keeps_the_backbones_activations(scans, monkeypatch):
-    monkeypatch.setattr(fit, "uses_cuda", lambda _: True)
-    words = "experiments=sacs_lite", "pretrained=false", "trainer.devices=2", f"dataset.root={scans}"
-    outputs = []
-    for setting in ("false", "true"):
-        config = compose("train", Arguments.parse([*words, f"trainer.sync_batchnorm={setting}"]))
-        network = fit.build_modules(config, read_split_index(config))[0].network.eval()
-        outputs.append(network.backbone(torch.linspace(0, 1, 3 * 64 * 64).view(1, 3, 64, 64)))
-    assert all(isinstance(m, nn.SyncBatchNorm) for m in network.modules() if hasattr(m, "running_mean"))
-    torch.testing.assert_close(*outputs, atol=0, rtol=0)
+def test_synchronised_batch_norm_keeps_the_backbones_activations():
+    backbone = Backbone("mobilenetv4_conv_small", pretrained=False).eval()
+    images = torch.linspace(0, 1, 3 * 64 * 64).view(1, 3, 64, 64)
+    before, converted = backbone(images), TimmSyncBatchNorm().apply(backbone).eval()
+    assert all(isinstance(m, nn.SyncBatchNorm) for m in converted.modules() if hasattr(m, "running_mean"))
+    torch.testing.assert_close(converted(images), before, atol=0, rtol=0)
 
 
 def test_average_follows_the_official_decay_for_weights_and_statistics():
@@ -75,19 +78,12 @@ def test_recalibration_takes_the_batches_mean_statistics_and_changes_nothing_els
     assert (float(norm.running_mean), float(norm.running_var), norm.momentum, norm.training) == (3, 5, 0.03, False)
 
 
-def test_ranks_share_out_the_same_full_batches():
-    alone = list(EpochSampler(9, 4, 0, lambda: 3))
-    first, second = (list(EpochSampler(9, 4, 0, lambda: 3, rank, 2)) for rank in (0, 1))
+def test_ranks_share_out_the_same_full_batches_and_each_pass_is_another():
+    sampler = EpochSampler(range(9), 4, 0)
+    alone, (first, second) = list(sampler), (list(EpochSampler(range(9), 4, 0, rank, 2)) for rank in (0, 1))
     assert (first, second) == (alone[::2], alone[1::2])
     assert len(alone) == 12 and {draw.sample for draw in alone} == set(range(9))
-    assert [draw.sample for draw in alone] != [draw.sample for draw in EpochSampler(9, 4, 0, lambda: 4)]
-
-
-def test_the_cache_keeps_to_its_budget():
-    cache, loads = ImageCache(2500), []
-    for key in [*range(5)] * 2:
-        assert cache.get(key, lambda key=key: loads.append(key) or (np.full(1000, key, np.uint8),))[0][0] == key
-    assert (cache.used, loads) == (2000, [0, 1, 2, 3, 4, 2, 3, 4])
+    assert [draw.sample for draw in alone] != [draw.sample for draw in sampler]
 
 
 def test_scanner_depends_on_the_seed_alone_and_leaves_the_object_visible():
@@ -113,14 +109,17 @@ def test_the_official_average_and_warm_up_leave_a_short_run_its_weights():
 @pytest.mark.parametrize(("images", "batches"), [(205, 1), (790, 2), (2484, 4), (100_000, 4)])
 def test_accumulation_leaves_small_data_its_steps(images, batches, tmp_path):
     config = compose("train", Arguments.parse(["experiments=sacs"]))
-    assert fit._automatic(config, nn.Identity(), Run(tmp_path), images)["accumulate_grad_batches"] == batches
+    assert (
+        fit._automatic(config, DetectionModule(nn.Identity()), Run(tmp_path), images)["accumulate_grad_batches"]
+        == batches
+    )
 
 
 def test_frozen_stages_keep_their_weights_and_statistics():
     backbone = Backbone("resnet18", pretrained=False)
-    backbone.pretrained, recipe = True, Recipe(partial(torch.optim.SGD, lr=0.1), frozen=2)
-    recipe.freeze(backbone)
-    before, optimizer = copy.deepcopy(backbone.state_dict()), recipe.optimizer(backbone)
+    backbone.pretrained = True
+    module = SaliencyModule(backbone, optimizer=partial(torch.optim.SGD, lr=0.1), scheduler=None, frozen=2)
+    before, optimizer = copy.deepcopy(backbone.state_dict()), module.configure_optimizers()
     backbone.train()(torch.rand(2, 3, 64, 64))[-1].square().sum().backward()
     optimizer.step()
     changed = {name.split(".")[1] for name, value in backbone.state_dict().items() if not value.equal(before[name])}
@@ -133,7 +132,7 @@ def test_muon_steps_like_torchs_on_fresh_matrices_and_like_adamw_on_the_rest():
     ours, theirs = ([x.clone().requires_grad_() for x in start] for _ in range(2))
     settings = {"lr": 0.01, "weight_decay": 0.1}
     optimizers = [
-        Muon([{"params": ours[:3], "fresh": True}, {"params": ours[3:]}], **settings),
+        Muon([{"params": ours[:3], "use_muon": True}, {"params": ours[3:]}], **settings),
         torch.optim.Muon(theirs[:2], momentum=0.9, adjust_lr_fn="match_rms_adamw", **settings),
         torch.optim.AdamW(theirs[2:], **settings),
     ]
@@ -151,12 +150,13 @@ def test_muon_steps_like_torchs_on_fresh_matrices_and_like_adamw_on_the_rest():
 def test_gradient_checkpointing_keeps_less_and_changes_nothing(make):
     plain, images, kept = make(), torch.rand(2, 3, 128, 128), []
     frugal = copy.deepcopy(plain)
-    checkpoint_gradients(frugal)
     for network in (plain, frugal):
         torch.manual_seed(0)
         sizes = []
         with torch.autograd.graph.saved_tensors_hooks(lambda x, sizes=sizes: sizes.append(x.nbytes) or x, lambda x: x):
-            network(images)[0].square().mean().backward()
+            with recomputing(network) if network is frugal else nullcontext():
+                output = network(images)
+            output[0].square().mean().backward()
         kept.append(sum(sizes))
     assert kept[1] < 0.5 * kept[0]
     torch.testing.assert_close(*([p.grad for p in network.parameters()] for network in (plain, frugal)))
@@ -171,7 +171,7 @@ def test_gradient_checkpointing_keeps_less_and_changes_nothing(make):
 def test_the_faster_depthwise_convolution_has_torchs_gradients(kernel, shape, layout, mixed, tolerance):
     torch.manual_seed(0)
     plain = nn.Conv2d(shape[1], shape[1], kernel, padding=kernel // 2, groups=shape[1], bias=kernel == 7)
-    fast = copy.deepcopy(plain).to(memory_format=layout)
+    fast = nn.Sequential(copy.deepcopy(plain)).to(memory_format=layout)
     speed_up_depthwise(fast)
     x, gradient = torch.randn(shape).to(memory_format=layout).requires_grad_(), torch.randn(shape)
     with torch.autocast("cpu", torch.bfloat16, enabled=mixed):

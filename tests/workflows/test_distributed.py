@@ -1,14 +1,20 @@
 """Two CPU ranks, through the real command."""
 
+import os
+import re
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY_SACS, picture, put, write_labels
+from helpers import COMMAND, TINY_SACS, picture, put, scores_of, weights, write_labels
 from safetensors.torch import load_file
 
 import visionkit
 from visionkit.detection import YOLOv7
+from visionkit.errors import FileError
 from visionkit.media.images import read_image
 from visionkit.runtime.model_file import read_model, write_model
 from visionkit.workflows.runs import Run
@@ -27,7 +33,7 @@ def test_two_ranks_score_an_odd_set_like_one(lfss_run, cli):
         ).code
         == 0
     )
-    assert Run(Path("two")).metrics == pytest.approx(lfss_run.metrics, abs=1e-5)
+    assert scores_of(Run(Path("two"))) == pytest.approx(scores_of(lfss_run), abs=1e-5)
 
 
 def test_a_rank_that_detects_nothing(sacs_run, cli):
@@ -48,7 +54,7 @@ def test_a_rank_that_detects_nothing(sacs_run, cli):
     found = [len(result.candidates.scores) for result in visionkit.load("shy.safetensors").stream("data")]
     assert sum(found[1::2]) == 0 < sum(found[::2])
     common = "weights=shy.safetensors", "dataset.root=data", "trainer.accelerator=cpu"
-    one, two = (visionkit.evaluate(*common, f"trainer.devices={devices}").metrics for devices in (1, 2))
+    one, two = (scores_of(visionkit.evaluate(*common, f"trainer.devices={devices}")) for devices in (1, 2))
     assert two == pytest.approx(one) and two["images"] == 9
 
 
@@ -80,9 +86,62 @@ def test_a_steps_gradient_is_the_sum_over_its_images_on_any_number_of_ranks(scan
     )
 
 
-def test_ranks_started_from_outside_are_refused(scans, cli, monkeypatch):
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    assert "without torchrun or srun" in cli("train", f"dataset.root={scans}").err
+OWN_LOSS = """
+import os
+from visionkit.detection import DetectionLoss
+
+def loss(output, targets):
+    if os.environ.get("LOCAL_RANK") == "1":
+        raise ValueError("rank one is unwell")
+    return DetectionLoss()(output, targets)
+"""
+
+
+def test_torchrun_and_srun_start_it_and_agree(scans, cli):
+    words = "train", *TINY_SACS, f"dataset.root={scans}", "trainer.max_epochs=2"
+    torchrun = sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"
+    done = subprocess.run([*torchrun, *COMMAND[1:], *words, "trainer.devices=2"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    (folder,) = Path("runs").iterdir()
+    assert done.stdout.count("on 2 × cpu") == 1 and Run(folder).metrics["images"] == 5
+
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        step = {"MASTER_PORT": probe.getsockname()[1], "SLURM_NODELIST": "localhost", "SLURM_JOB_NAME": "job"}
+    step |= {"SLURM_NTASKS": 2, "SLURM_STEP_NUM_TASKS": 2, "SLURM_NODEID": 0, "SLURM_JOB_ID": 1}
+    variables = [step | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in (0, 1)]
+    tasks = [
+        subprocess.Popen([*COMMAND, *words, "output=srun"], env=os.environ | {k: str(x) for k, x in own.items()})
+        for own in variables
+    ]
+    assert [task.wait() for task in tasks] == [0, 0]
+    torch.testing.assert_close(weights(Run(Path("srun"))), weights(Run(folder)), atol=0, rtol=0)
+
+
+def test_when_one_rank_fails_all_end_and_its_error_is_shown(scans, cli):
+    put(Path("unwell.py"), OWN_LOSS)
+    outcome = cli("train", *TINY_SACS, f"dataset.root={scans}", "loss._target_=unwell.loss", "trainer.devices=2")
+    assert (outcome.code, outcome.err) == (1, "error: ValueError: rank one is unwell\n")
+
+
+def test_a_gpu_that_cannot_be_used_is_named(scans, cli, monkeypatch):
+    def too_old():
+        raise RuntimeError("The NVIDIA driver on your system is too old")
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    for name, stand_in in {"is_available": lambda: False, "device_count": lambda: 1, "init": too_old}.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    outcome = cli("train", *TINY_SACS, f"dataset.root={scans}", "trainer.max_steps=1", "trainer.accelerator=auto")
+    assert "a GPU that torch cannot use" in outcome.out and "driver on your system is too old" in outcome.out
+
+
+def test_a_file_error_in_a_loader_process_is_one_line(scans, cli, monkeypatch):
+    def unreadable(path, _):
+        raise FileError(path, "is gone")
+
+    monkeypatch.setattr("visionkit.detection.data.dataset.read_image", unreadable)
+    outcome = cli("train", *TINY_SACS, f"dataset.root={scans}", "workers=1", "cache_mb=0")
+    assert re.fullmatch(rf"error: {scans}/images/train/\w+\.png: is gone\n", outcome.err)
 
 
 def test_a_batch_that_cannot_be_shared_out_is_refused_also_inside_a_slurm_allocation(scans, cli, monkeypatch):

@@ -3,14 +3,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import root_of, write_set
+from helpers import planned, root_of, write_set
 
 import visionkit
-from visionkit.config.arguments import Arguments
 from visionkit.models import ModelFile
+from visionkit.workflows.build import build_modules
 from visionkit.workflows.datasets import read_split_index
-from visionkit.workflows.fit import build_modules
-from visionkit.workflows.sweeps import plan
 
 STILL = "trainer.max_steps=1", "optimizer.lr=0"
 
@@ -41,12 +39,10 @@ def test_a_file_that_does_not_fit_is_refused(sacs_run, lfss_run, scans, cli):
     assert not Path("runs").exists()
 
 
-def test_loaded_weights_get_the_lower_rate_and_new_classes_the_full_one(sacs_run, tmp_path):
+def test_loaded_weights_get_the_lower_learning_rate_and_new_classes_the_full_one(sacs_run, tmp_path):
     write_set(tmp_path, {f"{n}.png": [("a", 5, 5, 50, 50), ("b", 60, 9, 90, 40)] for n in range(10)})
-    (config,) = plan(
-        Arguments.parse(["experiments=sacs_lite", f"init={sacs_run.dir}", f"dataset.root={tmp_path}"])
-    ).values()
+    (config,) = planned("experiments=sacs_lite", "scheduler=none", f"init={sacs_run.dir}", f"dataset.root={tmp_path}")
     module, _ = build_modules(config, read_split_index(config), ModelFile.open(sacs_run.dir))
-    rates = {p: group["peak_lr"] for group in module.configure_optimizers().param_groups for p in group["params"]}
+    rates = {p: group["lr"] for group in module.configure_optimizers().param_groups for p in group["params"]}
     assert rates[module.network.neck.spp.cv1.conv.weight] == pytest.approx(0.1 * config["optimizer"]["lr"])
     assert rates[module.network.lead.outputs[0].conv.weight] == config["optimizer"]["lr"]

@@ -1,25 +1,24 @@
-import csv
 import json
-import shutil
-import statistics
-import threading
+import os
+import signal
+import subprocess
 from pathlib import Path
 
+import helpers
 import pytest
-from helpers import TINY_SACS, put
-from lxml import html
+import yaml
+from helpers import COMMAND, TINY_SACS, put, read_csv, wait_for
 
 import visionkit
-from visionkit.config.arguments import Arguments
-from visionkit.workflows.runs import create_run
-from visionkit.workflows.sweeps import Sweep, plan
-from visionkit.workflows.worker import Job
+from visionkit import Sweep
+from visionkit.workflows import jobs as job_module
+from visionkit.workflows.launchers import launcher_for, slots_for
 
 ONE = "trainer.max_epochs=1"
 
 
 def planned(*words):
-    return list(plan(Arguments.parse([*words, "dataset.root=."])).values())
+    return helpers.planned(*words, "dataset.root=.")
 
 
 S, M, N, B = "silu", "mish", "nearest", "bicubic"
@@ -99,95 +98,104 @@ def test_a_sweep_survives_a_failed_job_resumes_and_reports(scans, cli):
     sweep = Sweep(Path("sweep"))
     assert outcome.code == 1 and outcome.out.count("Unknown activation 'nonsense'") == 2
     assert [run.finished for run in sweep.runs] == [True, True, False, False]
+    assert sweep.table[["model.activation", "trainer.devices"]].to_numpy().tolist()[1:3] == [
+        ["silu", 2],
+        ["nonsense", 1],
+    ]
+    assert sweep.table["map50"].notna().tolist() == [True, True, False, False]
     two_ranks = sweep.runs[1].dir
     assert (
         (two_ranks / "log.txt").read_text().count("epoch   1") == len(list(two_ranks.glob("tensorboard/events*"))) == 1
     )
 
     stamps = [(run.dir / "model.safetensors").stat().st_mtime_ns for run in sweep.runs[:2]]
-    for run in sweep.failed:  # they become a second seed of the first job
+    for run in sweep.failed:  # they become further seeds of the first job
         config = (sweep.runs[0].dir / "config.yaml").read_text()
         (run.dir / "config.yaml").write_text(config.replace("\nseed: 0", f"\nseed: {run.dir.name[1]}"))
-    assert not visionkit.sweep("resume=sweep").failed
+    assert not visionkit.sweep(resume=Path("sweep")).failed
     assert [(run.dir / "model.safetensors").stat().st_mtime_ns for run in sweep.runs[:2]] == stamps
-    with Path("sweep/table.csv").open() as file:
-        assert [(row["trainer.devices"], row["seeds"]) for row in csv.DictReader(file)] == [("1", "3"), ("2", "1")]
+    assert [(row["trainer.devices"], row["seeds"]) for row in read_csv("sweep/table.csv")] == [("1", "3"), ("2", "1")]
 
 
-def test_jobs_at_once_get_gpus_of_their_own(scans, cli, monkeypatch):
+def test_keywords_sweep_lists_and_folds_and_every_job_is_checked_first(scans, cli, in_process):
+    sweep = visionkit.sweep(
+        *TINY_SACS, dataset={"root": scans, "folds": 3}, trainer={"max_steps": 1}, augmentation={"hsv": (0, 0, 0.1)}
+    )
+    tested = [json.loads((run.dir / "split.json").read_text())["test"] for run in sweep.runs]
+    assert sweep.table["dataset.fold"].tolist() == [0, 1, 2] and len({*tested[0], *tested[1], *tested[2]}) == 21
+    with pytest.raises(visionkit.VisionkitError, match="size must be"):
+        visionkit.sweep(*TINY_SACS[:2], dataset={"root": scans}, size=[64, 8], output="other")
+    assert not Path("other").exists()
+
+
+def test_the_optuna_sweeper_gets_the_monitored_metric_and_maximises_it(rgbd, cli, in_process):
+    search = (
+        "hydra/sweeper=optuna",
+        "hydra.sweeper.n_trials=3",
+        "hydra.sweeper.n_jobs=1",
+        "hydra.sweeper.sampler.seed=0",
+    )
+    axes = "optimizer.lr=interval(0.001,0.01)", "model.dynamic=attention,nonsense"
+    cli("train", "-m", *helpers.TINY_LFSS, *search, *axes, ONE, f"dataset.root={rgbd}", "hydra.sweep.dir=search")
+    sweep, best = Sweep(Path("search")), yaml.safe_load(Path("search/optimization_results.yaml").read_text())
+    scores = {run.config["optimizer"]["lr"]: run.history["s_measure"].max() for run in sweep.runs if run.finished}
+    assert len(sweep.runs) == 3 and len(sweep.failed) == 3 - len(scores) > 0
+    assert best["best_value"] == pytest.approx(scores[best["best_params"]["optimizer.lr"]]) == max(scores.values())
+
+
+def running(word):
+    return subprocess.run(["pgrep", "-f", word], capture_output=True, check=False).stdout.split()
+
+
+@pytest.mark.parametrize("at_once", [[], ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]], ids=["basic", "joblib"])
+def test_a_killed_sweep_leaves_no_job_running(scans, tmp_path, at_once):
+    words = *TINY_SACS, f"dataset.root={scans}", "seed=0,1,2", "trainer.max_epochs=9999", f"output={tmp_path}"
+    with subprocess.Popen([*COMMAND, "train", "-m", *words, *at_once], stdout=subprocess.DEVNULL) as process:
+        wait_for(lambda: len(running(f"worker {tmp_path}")) == (2 if at_once else 1))
+        os.kill(process.pid, signal.SIGKILL)
+    wait_for(lambda: not running(f"worker {tmp_path}"), 60)
+    assert len(Sweep(tmp_path).failed) == 3 and not (tmp_path / "02_seed=2/log.txt").exists()
+
+
+def test_jobs_at_once_get_gpus_of_their_own(monkeypatch, tmp_path):
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
-    both, given = threading.Barrier(2), []
-
-    def work(run, environment, log):
-        given.append(environment["CUDA_VISIBLE_DEVICES"])
-        both.wait(30)
-
-    monkeypatch.setattr("visionkit.workflows.launch._work", work)
-    words = f"dataset.root={scans}", "seed=0,1", "trainer.devices=2"
-    visionkit.sweep(*words, "jobs=2")
-    assert sorted(given) == ["4,5", "6,7"]
-    assert "needs 6 GPUs, but there are 4" in cli("train", "-m", *words, "jobs=3").err
+    (config,) = planned("experiments=sacs_lite", "trainer.devices=2", "jobs=2")
+    job = job_module.Job(tmp_path, None, slots_for(launcher_for(config, None), [config] * 3), None)
+    with job._slot() as first, job._slot() as second:
+        assert (first["CUDA_VISIBLE_DEVICES"], second["CUDA_VISIBLE_DEVICES"]) == ("4,5", "6,7")
+    with pytest.raises(visionkit.VisionkitError, match="needs 6 GPUs, but there are 4"):
+        slots_for(launcher_for(config | {"jobs": 3}, None), [config] * 3)
 
 
-def test_the_slurm_launcher_runs_a_job_on_submitits_local_cluster(scans, cli):
-    run = visionkit.train(*TINY_SACS, ONE, f"dataset.root={scans}", "launcher=slurm", "launcher.cluster=local")
-    assert run.metrics["images"] == 5
-    again = Job().checkpoint(str(run.dir))
-    assert again.function(*again.args) == 0 and run.metrics["images"] == 5
+@pytest.mark.parametrize(
+    "words", [("launcher=slurm", "launcher.cluster=local"), ("-m", "hydra/launcher=submitit_local")]
+)
+def test_submitits_local_cluster_runs_a_job(scans, cli, words):
+    run = visionkit.train(*TINY_SACS, ONE, f"dataset.root={scans}", *words)
+    assert (run.runs[0] if "-m" in words else run).metrics["images"] == 5
 
 
-def copy_of(run, folder, metrics, **changes):
-    copy = create_run(run.config | changes | {"output": str(folder)})
-    for name in ("details.json", "history.csv"):
-        shutil.copy(run.dir / name, folder)
-    put(folder / "metrics.json", metrics)
-    return copy
-
-
-def test_report_gives_mean_deviation_best_and_published(sacs_run, cli):
-    scores = {"<b>a_1</b>": [0.5, 0.6, 0.85], "=b": [0.7, 0.8, 0.75]}
-    for position, (row, values) in enumerate(scores.items()):
-        for seed, value in enumerate(values):
-            metrics = sacs_run.metrics | {"map50": value, "count_mae": value}
-            copy_of(sacs_run, Path(f"all/{position}{seed}"), metrics, row=row, seed=seed, published={"map50": 0.863})
-    assert cli("report", "runs=all", "output=out").code == 0
-    page = html.fromstring(Path("out/report.html").read_bytes())
-    head, first, second = ([cell.text_content() for cell in row] for row in page.xpath("(//table)[1]//tr"))
-    assert head == ["row", "split", "images", "seeds", "map50", "map", "count_mae", "published map50"]
-    assert (first[0], first[4], first[7], second[4]) == ("<b>a_1</b>", "0.650 ± 0.180", "0.863", "0.750 ± 0.050")
-    assert [
-        len(page.xpath(f"(//table)[1]//tr/td[{column}]/b[.='{text}']"))
-        for column, text in ((5, second[4]), (7, first[6]), (5, first[4]))
-    ] == [1, 1, 0]
-    with Path("out/table.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    assert (rows[1]["row"], float(rows[0]["map50_std"])) == (
-        "'=b",
-        pytest.approx(statistics.stdev(scores["<b>a_1</b>"])),
+@pytest.mark.parametrize(
+    ("words", "gpus", "cpus"),
+    [
+        ((), None, 9),
+        (("launcher.gpus_per_node=3", "workers=4"), 3, 5),
+        (("trainer.devices=4", "trainer.num_nodes=2"), 4, 9),
+        (("trainer.devices=2", "trainer.accelerator=cpu", "launcher.cpus_per_task=3"), None, 3),
+    ],
+)
+def test_what_slurm_is_asked_for_from_inside_an_allocation(scans, cli, monkeypatch, words, gpus, cpus):
+    stand_in = f'#!/bin/sh\ncat "$1" > {Path.cwd()}/script\nenv > {Path.cwd()}/variables\necho no room >&2\nexit 1\n'
+    for name in ("sbatch", "srun"):
+        put(Path("bin", name), stand_in).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd() / 'bin'}:{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "1")
+    outcome = cli("train", "-m", f"dataset.root={scans}", "seed=0,1", "launcher=slurm", *words)
+    assert outcome.code == 1 and "no room" in outcome.err
+    script = Path("script").read_text()
+    assert [line for line in script.splitlines() if "gpus" in line] == (
+        [f"#SBATCH --gpus-per-node={gpus}"] if gpus else []
     )
-    assert r"\textbf{0.750 $\pm$ 0.050}" in Path("out/table.tex").read_text()
-    assert "**0.750 ± 0.050**" in Path("out/table.md").read_text()
-
-
-def test_report_sets_another_methods_maps_beside_ours(lfss_run, cli):
-    root = Path(lfss_run.config["dataset"]["root"])
-    copy_of(lfss_run, Path("all/ours"), lfss_run.metrics)
-    visionkit.score(f"predictions={root}/val/GT", f"labels={root}", "name=Oracle", "output=all/other")
-    page = html.fromstring((visionkit.report("runs=all").dir / "report.html").read_bytes())
-    assert page.xpath("//table[@class='grid']/thead//th/text()") == ["image", "truth", "Oracle", "lfss_lite"]
-    assert len(page.xpath("//table[@class='grid']//img")) == 6 * 4
-
-
-def test_published_benchmark_figures_appear_only_at_the_protocols_counts(lfss_run, cli):
-    dataset = planned("experiments=lfss", "dataset=rgbd_benchmark")[0]["dataset"]
-    sets = {"NLPR": lfss_run.metrics | {"images": 300}, "SSD": lfss_run.metrics | {"images": 79}}
-    run = copy_of(lfss_run, Path("all/ours"), {"sets": sets}, dataset=dataset)
-    for training, expected in (
-        (2185, [("NLPR", "LFSS (published)", "0.934"), ("NLPR", "BBS-Net (published)", "0.93")]),
-        (132, []),
-    ):
-        put(run.dir / "split.json", json.dumps({"train": [""] * training, "val": []}))
-        with (visionkit.report("runs=all").dir / "table.csv").open() as file:
-            rows = [(row["set"], row["method"], row["s_measure"]) for row in csv.DictReader(file)]
-        assert [row for row in rows if "published" in row[1]] == expected
+    assert script.count(f"--cpus-per-task={cpus}") == 2
+    assert "SLURM_" not in Path("variables").read_text() and os.environ["SLURM_MEM_PER_CPU"] == "1"

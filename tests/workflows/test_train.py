@@ -10,13 +10,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, TINY_LFSS, TINY_SACS, coco, picture, put, write_set
-from safetensors.torch import load_file
+from helpers import TINY, TINY_LFSS, TINY_SACS, coco, picture, put, scores_of, weights, write_set
 
 import visionkit
 from visionkit.detection import DetectionLoss
-from visionkit.training import clock
-from visionkit.workflows import runs
+from visionkit.training.callbacks import time as clock
+from visionkit.workflows import folders
 from visionkit.workflows.runs import Run
 
 ONE = "trainer.max_epochs=1"
@@ -26,10 +25,6 @@ BOX = [("sac", 10, 10, 50, 40)]
 def history(run):
     with (run.dir / "history.csv").open() as file:
         return list(csv.DictReader(file))
-
-
-def weights(run):
-    return load_file(run.dir / "model.safetensors")
 
 
 def test_both_tasks_leave_the_same_files_and_keep_the_best_epoch(sacs_run, lfss_run):
@@ -82,7 +77,7 @@ def test_unsplit_coco_keeps_its_ids_and_its_test_images_apart(cli):
 
     outcome = cli("evaluate", "weights=run", f"dataset.root={root}", "output=same")
     assert "12 images are left out" in outcome.out
-    assert Run(Path("same")).metrics == Run(Path("run")).metrics | {"left_out": 12}
+    assert scores_of(Run(Path("same"))) == scores_of(Run(Path("run"))) | {"left_out": 12}
 
     added = {split["train"][0].removeprefix("images/").replace("_0", "_9"): BOX, "sow77_0.png": BOX}
     write_set(root, labels | added, "coco")
@@ -99,7 +94,7 @@ def test_the_benchmark_protocol_scores_each_set(rgbd, cli):
     run = visionkit.train(*TINY_LFSS, ONE, "dataset=rgbd_benchmark", "dataset.root=sets")
     assert {name: scores["images"] for name, scores in run.metrics["sets"].items()} == {"SIP": 4, "SSD": 5}
     again = visionkit.evaluate(f"weights={run.dir}", "dataset=rgbd_benchmark", "dataset.root=sets", "batch_size=4")
-    assert again.metrics == run.metrics
+    assert again.metrics["sets"] == run.metrics["sets"]
 
 
 def test_train_and_check_name_every_corrupt_image_before_the_first_step(scans, cli):
@@ -121,9 +116,9 @@ def test_a_used_output_is_refused_and_untouched(sacs_run, scans, cli):
 
 
 def test_a_run_that_is_still_training_cannot_be_resumed(sacs_run, cli, monkeypatch):
-    monkeypatch.setattr(runs, "LOCK_WAIT", 0)
-    with sacs_run.locked():
-        assert "still being trained" in cli("train", f"resume={sacs_run.dir}", "trainer.max_epochs=99").err
+    monkeypatch.setattr(folders, "LOCK_WAIT", 0)
+    with folders.locked(sacs_run.dir):
+        assert "in use by another" in cli("train", f"resume={sacs_run.dir}", "trainer.max_epochs=99").err
     assert sacs_run.finished
 
 

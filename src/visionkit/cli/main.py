@@ -1,8 +1,8 @@
 """The `visionkit` command. It imports a command only to run it, so that help is instant."""
 
 import io
+import os
 import sys
-import warnings
 from collections.abc import Sequence
 from importlib import metadata, resources
 from typing import Any
@@ -12,23 +12,32 @@ from visionkit.errors import VisionkitError, require_choice
 
 COMMANDS = ("demo", "check", "train", "evaluate", "predict", "export", "score", "report", "summary")
 HELP = resources.files("visionkit.cli") / "help"
+# Hydra's flags that only print something.
+_INFORMING = ("-c", "--cfg", "-i", "--info", "-sc", "--shell-completion", "--hydra-help")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    command, *words = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a file's name
         sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # its words on a bad image repeat ours, without the name
+    if "" not in sys.path:
+        sys.path.append("")  # a config's `_target_` may lie in the working directory
     try:
         if command in ("-h", "--help", "help"):
             print((HELP / "visionkit.txt").read_text("utf-8"), end="")
         elif command == "--version":
             print(f"visionkit {metadata.version('visionkit')}")
+        elif command in _INFORMING:
+            _inform("train", [command, *words])
         else:
             require_choice("command", command, COMMANDS)
-            if {"-h", "--help"} & set(arguments):
+            if {"-h", "--help"} & set(words):
                 print((HELP / f"{command}.txt").read_text("utf-8"), end="")
+            elif any(word.partition("=")[0] in _INFORMING for word in words):
+                _inform(command, words)
             else:
-                return _status(command, _run(command, arguments))
+                return _status(command, _run(command, words))
     except (VisionkitError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -37,14 +46,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run(command: str, arguments: Sequence[str]) -> Any:
-    import cv2
-    from PIL import Image
+def _inform(command: str, words: list[str]) -> None:
+    from visionkit.cli.inform import inform
 
-    # The libraries' own words about a bad image would only repeat ours, without the file's name.
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        return getattr(visionkit, command)(*arguments)
+    inform(command, words, COMMANDS)
+
+
+def _run(command: str, words: Sequence[str]) -> Any:
+    from visionkit.runtime.machine import keep_freed_memory
+
+    with keep_freed_memory():
+        return getattr(visionkit, command)(*words)
 
 
 def _status(command: str, result: Any) -> int:

@@ -1,108 +1,74 @@
 """From arguments to one plain, checked config, through Hydra. No Hydra state outlives a call."""
 
-import inspect
+import json
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import HydraException, InstantiationException
+from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-import visionkit
-from visionkit.config.arguments import Arguments, literal, parse_override, value_of
-from visionkit.errors import VisionkitError, require_choice, suggest
+from visionkit.config.arguments import Arguments, parse_override, value_of
+from visionkit.config.checks import check_new_key, check_type, check_values
+from visionkit.config.keys import Config, flatten, get_key, set_key
+from visionkit.config.targets import BUNDLED, instantiate
+from visionkit.config.upgrade import upgrade
+from visionkit.errors import VisionkitError, require_choice
 from visionkit.media.files import existing
 
-Config = dict[str, Any]
+__all__ = ["Config", "compose", "flatten", "instantiate", "require"]
+_GLOBAL = b"# @package _global_\n"
 
-_PACKAGE = Path(visionkit.__file__).parent
-BUNDLED = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1]  # a wheel, or else a checkout
-_GLOBAL = "# @package _global_\n"
-# The least value of each number that can be out of range. The type of the bound is the type of the key.
-_LEAST = {
-    "size": 64,
-    "batch_size": 1,
-    "nominal_batch_size": 1,
-    "seed": 0,
-    "dataset.seed": 0,
-    "workers": 0,
-    "cache_mb": 0,
-    "jobs": 1,
-    "minutes": 0.001,
-    "scanner": 0.0,
-    "threshold": 0.001,
-    "mm_per_pixel": 0.000001,
-    "calibration_images": 1,
-    "trainer.max_epochs": -1,
-}
+
+class Composed(NamedTuple):
+    """The `config` of a command or of a sweep's first job, Hydra's own node, and the `overrides` for Hydra."""
+
+    config: Config
+    hydra: Config
+    overrides: list[str]
 
 
 def compose(command: str, arguments: Arguments) -> Config:
     """The command's config, with the chosen groups and every override in place and all interpolations resolved."""
-    with _config_folder(arguments) as (folder, choices):
-        groups = {path.name for path in folder.iterdir() if path.is_dir()}
-        for key, text in choices.items():
-            if key in groups and text != "null":
-                value_of(key, text)
-                require_choice(key, text, sorted(path.stem for path in (folder / key).glob("*.yaml")))
-        selected = [f"{key}={text}" for key, text in choices.items() if key in groups]
-        for key in choices.keys() & groups:
-            if f"- {key}:" not in (folder / f"{command}.yaml").read_text():
-                raise VisionkitError(f"`visionkit {command}` takes no {key}=.")
-        composed = _hydra_compose(folder, command, selected)
-        params = OmegaConf.to_container(composed.hydra.sweeper).get("params")  # type: ignore[union-attr]
-        OmegaConf.set_struct(composed, False)
-        del composed["hydra"]
-    config: Any = OmegaConf.to_container(composed)
-    texts = {key: text for key, text in choices.items() if key not in groups}
-    override(config, texts)
-    try:
-        for key, text in texts.items():
-            if (plain := literal(key, text)) is not None:  # a path is never an interpolation
-                set_key(config, key, plain.replace("${", "\\${"))
-        config = OmegaConf.to_container(OmegaConf.create(config), resolve=True)
-    except OmegaConfBaseException as error:
-        raise VisionkitError(f"The config cannot be resolved: {str(error).splitlines()[0]}") from error
-    if params and "grid" in config:
-        config["grid"] = {**params, **config["grid"]}
-    check_values(config)
-    return {"command": command, **{key: text for key, text in choices.items() if key == "experiments"}, **config}
+    with config_folder(arguments) as folder, hydra_app(folder):
+        return compose_in(folder, command, arguments).config
 
 
 @contextmanager
-def _config_folder(arguments: Arguments) -> Iterator[tuple[Path, dict[str, str]]]:
-    """Our configs with the user's laid over them, so that a user's file wins even if it is named like one of ours."""
-    values = {
-        key.lstrip("+") if key.lstrip("+") == "experiments" else key: text for key, text in arguments.values.items()
-    }
+def config_folder(arguments: Arguments) -> Iterator[Path]:
+    """Our configs with the user's laid over them. Hydra's search path would let ours win over one of the same name."""
     files = {path.relative_to(BUNDLED / "conf"): path for path in (BUNDLED / "conf").rglob("*.yaml")}
     for parent in (BUNDLED, Path.cwd()):
         files |= {path.relative_to(parent): path for path in (parent / "experiments").glob("*.yaml")}
     if arguments.config_dir is not None:
         own = existing(arguments.config_dir)
         files |= {path.relative_to(own): path for path in own.rglob("*.yaml")}
-    if values.get("experiments", "").endswith(".yaml"):
-        files[Path("experiments/own.yaml")], values["experiments"] = existing(values["experiments"]), "own"
+    if str(arguments.value("experiments")).endswith(".yaml"):
+        files[Path("experiments/own.yaml")] = existing(arguments.value("experiments"))
     with tempfile.TemporaryDirectory() as folder:
         for name, path in files.items():
             (copy := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
             content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-            needs_header = name.parts[0] == "experiments" and b"@package" not in content
-            copy.write_bytes(_GLOBAL.encode() * needs_header + content)
-        yield Path(folder), values
+            if name.parts[0] == "experiments" and b"@package" not in content:
+                content = _GLOBAL + content
+            copy.write_bytes(content)
+        yield Path(folder)
 
 
-def _hydra_compose(folder: Path, name: str, overrides: list[str]) -> Any:
+@contextmanager
+def hydra_app(folder: Path) -> Iterator[Any]:
+    """Hydra on that folder of configs, with its `run` and `multirun`. Its errors become one line."""
     callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None  # we may run inside a Hydra app
     try:
-        with hydra.initialize_config_dir(str(folder), version_base="1.3"):
-            return hydra.compose(name, overrides, return_hydra_config=True)
+        with hydra.initialize_config_dir(str(folder.absolute()), job_name="visionkit", version_base="1.3"):
+            yield GlobalHydra.instance().hydra
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
         reason = " ".join(str(error).replace(f"{folder}/", "").split("\n\n")[0].split())
         raise VisionkitError(f"The config cannot be composed: {reason}") from error
@@ -110,72 +76,89 @@ def _hydra_compose(folder: Path, name: str, overrides: list[str]) -> Any:
         GlobalHydra.instance().hydra = callers
 
 
-def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Every value that is not a mapping, under its dotted key."""
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {f"{prefix}{key}": value}
-    return flat
+def compose_in(folder: Path, command: str, arguments: Arguments) -> Composed:
+    """Hydra chooses the files. The values are set here, so that a mistake in one gets a short message."""
+    groups = {path.name for path in folder.iterdir() if path.is_dir()} - {"hydra"}
+    first, choices, overrides, values = arguments.first().values, [], [], {}
+    for typed, text in arguments.values.items():
+        key = typed.lstrip("+~")
+        if key.startswith(("hydra.", "hydra/")):
+            choices.append(_word(typed, text))
+            overrides.append(choices[-1])
+        elif key in groups and not text.startswith("{"):
+            if command != "train" and f"- {key}:" not in (folder / f"{command}.yaml").read_text():
+                raise VisionkitError(f"`visionkit {command}` takes no {key}=.")
+            choices.append(f"{key}={_choice(folder, key, first[typed])}")
+            overrides.append(choices[-1] if first[typed] == text else f"{key}={text}")
+        else:
+            values[typed] = first[typed]
+    composed: Any = hydra.compose(arguments.config_name or command, choices, return_hydra_config=True)
+    config: Any = OmegaConf.to_container(composed)
+    node = config.pop("hydra")
+    new = override(config, values)
+    for typed in values:
+        key = typed.lstrip("+")
+        if key.startswith("~") and ("." not in key or key.startswith("~dataset.")):
+            overrides.append(f"{key[1:]}=null")  # the workflows expect each of their keys
+        else:
+            overrides.append(_word(f"++{key}" if key in new else key, arguments.values[typed]))
+    if "output" in config and not config["output"]:
+        sweeps = arguments.multirun or node["mode"] is not None
+        config["output"] = _hydra_folder(composed, "hydra.sweep.dir" if sweeps else "hydra.run.dir")
+    return Composed(check_values(resolved(config, command, node, arguments)), node, overrides)
 
 
-def set_key(config: Config, key: str, value: Any) -> None:
-    *parents, last = key.split(".")
-    for parent in parents:
-        if not isinstance(config.get(parent), dict):
-            config[parent] = {}
-        config = config[parent]
-    config[last] = value
+def _word(key: str, text: str) -> str:
+    return key if key.startswith("~") else f"{key}={text}"
 
 
-def override(config: Config, texts: Mapping[str, str]) -> None:
-    """Set values by their dotted keys. A key must exist, unless a `+` adds it or Lightning's Trainer has it."""
-    for typed, text in texts.items():
-        key, known = typed.lstrip("+~"), flatten(config)
-        unsets_group = text == "null" and isinstance(config.get(key), dict)
-        if key not in known and not typed.startswith("+") and not unsets_group:
-            valid = [*known, *(_trainer_keys() if key.startswith("trainer.") else ()), "experiments"]
-            if key not in valid:
-                ends = [name for name in valid if name.endswith((f".{key}", f"_{key}"))]
-                raise VisionkitError(f"Unknown key '{key}'.{suggest(min(ends, key=len) if ends else key, valid)}")
-        value = None if parse_override(typed, "").is_delete() else value_of(key, text)
-        _check_type(key, value, known.get(key))
+def _choice(folder: Path, group: str, text: str) -> str:
+    chosen = value_of(group, text) or "none"
+    if group == "experiments" and str(chosen).endswith(".yaml"):
+        return "own"
+    for name in chosen if isinstance(chosen, list) else [chosen]:
+        require_choice(group, name, sorted(path.stem for path in (folder / group).glob("*.yaml")))
+    return f"[{','.join(chosen)}]" if isinstance(chosen, list) else chosen
+
+
+def _hydra_folder(composed: Any, key: str) -> str | None:
+    """Hydra's output folder, if the user has set it."""
+    folder = str(OmegaConf.select(composed, key))
+    return None if folder.startswith(("outputs/2", "multirun/2")) else folder
+
+
+def resolved(config: Config, command: str, node: Config, arguments: Arguments) -> Config:
+    """Resolve the interpolations, given Hydra's own `node`. Those of the run's folder stay, since it may move."""
+    node = node | {"job": node["job"] | {"num": 0} if node["job"]["num"] == "???" else node["job"]}
+    text = re.sub(r"\$\{hydra:(runtime\.output_dir|run\.dir)\}", "${output}", json.dumps(config))
+    root = OmegaConf.create(json.loads(text.replace("${hydra:", "${hydra.")) | {"hydra": node})
+    output, root.output = root.get("output"), "\\${output}"
+    values = {
+        key: OmegaConf.to_container(own, resolve=True) if OmegaConf.is_config(own := root[key]) else own
+        for key in config
+    }
+    named = {"experiments": name} if (name := node["runtime"]["choices"].get("experiments")) else {}
+    return upgrade({"command": command, **named, **values, "output": output}, arguments.keys)
+
+
+def override(config: Config, texts: Mapping[str, str]) -> set[str]:
+    """Set values by their dotted keys. Returns the keys that are new."""
+    new = set()
+    for typed in sorted(texts, key=lambda typed: not typed.endswith("._target_")):  # it says which keys there are
+        key = typed.lstrip("+~")
+        value = None if parse_override(typed, "null").is_delete() else value_of(key, texts[typed])
+        is_node = isinstance(get_key(config, key), dict)
+        if key not in flatten(config) and not is_node:
+            check_new_key(config, key, typed.startswith("+"))
+            new.add(key)
+        elif isinstance(value, dict):
+            new.add(key)
+        check_type(key, value, get_key(config, key))
         set_key(config, key, value)
-
-
-def _trainer_keys() -> list[str]:
-    from lightning import Trainer
-
-    return [f"trainer.{name}" for name in inspect.signature(Trainer).parameters]
-
-
-def _check_type(key: str, value: Any, default: Any) -> None:
-    if value is None or key == "pretrained" or key.startswith("trainer.") or "${" in str(value):
-        return
-    for kind, name in ((bool, "true or false"), (int, "a whole number"), (float, "a number"), (list, "a list, [a,b]")):
-        if type(default) is kind and type(value) not in (kind, int if kind is float else kind):
-            raise VisionkitError(f"{key} must be {name}, not '{value}'.")
-
-
-def check_values(config: Config) -> None:
-    flat = flatten(config)
-    for key, least in _LEAST.items():
-        value = flat.get(key)
-        if value is not None and not (type(value) in (int, type(least)) and value >= least):
-            kind = "a whole number" if type(least) is int else "a number"
-            raise VisionkitError(f"{key} must be {kind} of at least {least}, not '{value}'.")
-    if flat.get("gradient_checkpointing") and flat.get("compile"):
-        raise VisionkitError("gradient_checkpointing and compile cannot be used together.")
+    return new
 
 
 def require(config: Config, key: str, example: str) -> Any:
-    if (value := flatten(config).get(key)) is None:
+    if (value := get_key(config, key)) is None:
         raise VisionkitError(f"`visionkit {config['command']}` needs {key}={example}.")
     return value
-
-
-def instantiate(node: Mapping[str, Any], **more: Any) -> Any:
-    """The object that a config node with a `_target_` describes."""
-    try:
-        return hydra.utils.instantiate({**node, **more}, _convert_="all")
-    except InstantiationException as error:
-        raise VisionkitError(str(error.__cause__ or error).splitlines()[0]) from error

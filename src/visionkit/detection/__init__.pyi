@@ -1,8 +1,9 @@
 from .data.augment import DetectionAugment as DetectionAugment
+from .data.dataset import DetectionDataModule as DetectionDataModule
+from .data.dataset import DetectionDataset as DetectionDataset
 from .data.read import read_dataset as read_dataset
 from .evaluation.files import score_files as score_files
 from .evaluation.metrics import DetectionMetrics as DetectionMetrics
-from .module import DetectionDataModule as DetectionDataModule
 from .module import DetectionModule as DetectionModule
 from .network.assign import Targets as Targets
 from .network.loss import DetectionLoss as DetectionLoss

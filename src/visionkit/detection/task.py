@@ -33,6 +33,7 @@ _TITLES = {
 
 class DetectionTask(Task[DetectionSample, "detection.DetectionResult"]):
     default_experiment = "sacs_lite"
+    monitor = "map"
     table_metrics = ("map50", "map", "count_mae")
     paper_metrics = (
         "precision",

@@ -1,8 +1,9 @@
 from .data.augment import SaliencyAugment as SaliencyAugment
+from .data.dataset import SaliencyDataModule as SaliencyDataModule
+from .data.dataset import SaliencyDataset as SaliencyDataset
 from .data.read import read_dataset as read_dataset
 from .evaluation.files import score_files as score_files
 from .evaluation.metrics import SaliencyMetrics as SaliencyMetrics
-from .module import SaliencyDataModule as SaliencyDataModule
 from .module import SaliencyModule as SaliencyModule
 from .network.decoder import LGE as LGE
 from .network.decoder import MFE as MFE

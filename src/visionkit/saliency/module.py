@@ -1,66 +1,53 @@
-"""The Lightning modules of the saliency task."""
+"""The saliency task's Lightning module."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from visionkit.media.images import read_image
-from visionkit.media.pixels import resize_image, size_of
-from visionkit.runtime.pipeline import Frame
-from visionkit.saliency.data.samples import SaliencyIndex, SaliencySample
 from visionkit.saliency.evaluation.scoring import SaliencyScorer
-from visionkit.saliency.prediction.pipeline import NO_DEPTH, SaliencyPipeline
-from visionkit.training.data import Arrays, Draw, Loader, TaskDataModule
+from visionkit.saliency.network.lfss import LFSS
+from visionkit.saliency.network.loss import saliency_loss
+from visionkit.saliency.prediction.pipeline import SaliencyPipeline
 from visionkit.training.module import TaskModule
+from visionkit.training.muon import Muon
 
-SIZES = (128, 256)
-HEADROOM = 1.25  # training images are kept this much larger than the input, so that crops stay sharp
-
-
-class SaliencyLoader(Loader[SaliencySample]):
-    def load(self, sample: SaliencySample) -> Arrays:
-        image = read_image(sample.path, sample.header)
-        width, height = (min(side, round(HEADROOM * self.pipeline.size)) for side in size_of(image))
-        depth = sample.depth(self.pipeline.size) if self.pipeline.depth else None
-        planes = image, np.zeros((1, 1), np.float32) if depth is None else depth, sample.mask() * np.uint8(255)
-        return tuple(resize_image(plane, (width, height)) for plane in planes)
-
-    def example(self, draw: Draw, rng: np.random.Generator) -> tuple[Arrays, np.ndarray]:
-        planes = self.cached(draw.sample)
-        if self.augment:
-            planes = self.augment(*planes, rng)
-        image, depth, mask = (resize_image(plane, (self.pipeline.size,) * 2) for plane in planes)
-        return (image, depth[..., None]) if self.pipeline.depth else (image,), mask
-
-    def collate(self, targets: Sequence[np.ndarray]) -> Tensor:
-        return torch.from_numpy(np.stack(targets))[:, None] / 255
-
-    def frame(self, sample: SaliencySample) -> Frame:
-        return Frame(sample.name, sample.path, sample.depth_path or NO_DEPTH)
-
-
-class SaliencyDataModule(TaskDataModule[SaliencySample]):
-    loader_type = SaliencyLoader
+LITE_LOSS = partial(saliency_loss, bce=0.1)
+LITE_OPTIMIZER = partial(Muon, lr=0.008)
 
 
 class SaliencyModule(TaskModule):
-    monitor = "s_measure"
-    headline = ("s_measure", "max_f", "mae")
+    """Trains a saliency network. It logs `val/s_measure`, `val/mae` and the other measures.
+
+    The network gets depth if the data has some and its `forward` takes a second argument. The defaults are those of
+    `experiments=lfss_lite`, and the arguments those of `TaskModule`.
+    """
+
+    task, network_type, pipeline_type = "saliency", LFSS, SaliencyPipeline
+    monitor, headline = "s_measure", ("s_measure", "max_f", "mae")
+
+    def __init__(
+        self,
+        network: nn.Module,
+        loss: Callable[..., Tensor | Mapping[str, Tensor]] = LITE_LOSS,
+        optimizer: Callable[..., Optimizer] = LITE_OPTIMIZER,
+        *,
+        backbone_lr_factor: float = 0.02,
+        frozen: int = 2,
+        **options: Any,
+    ) -> None:
+        super().__init__(network, loss, optimizer, backbone_lr_factor=backbone_lr_factor, frozen=frozen, **options)
 
     def new_scorer(self) -> SaliencyScorer:
         return SaliencyScorer()
 
-    @staticmethod
-    def build(index: SaliencyIndex | None, network: Callable[..., Any], size: int | None) -> tuple[Any, Any]:
-        if size is None:
-            own = np.median([max(sample.header.size_wh) for sample in index.split("train")]) if index else SIZES[1]
-            size = 32 * round(np.clip(own, *SIZES) / 32)
-        depth = index.has_depth if index else True
-        return network(depth=depth), SaliencyPipeline(size, depth)
-
-    @staticmethod
-    def start_from(network: Any, pipeline: Any, weights: dict[str, Any], old: Any) -> list[str]:
-        return network.start_from(weights)
+    def pipeline_for(self, data: Any, training: bool) -> SaliencyPipeline:
+        inputs = inspect.signature(self.network.forward).parameters.values()
+        takes_depth = len(inputs) > 1 or any(own.kind is own.VAR_POSITIONAL for own in inputs)
+        if isinstance(self.network, LFSS):
+            takes_depth = self.network.depth is not None
+        return replace(data.pipeline, depth=data.index.has_depth and takes_depth)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 class SaliencyTask(Task[SaliencySample, "saliency.SaliencyResult"]):
     default_experiment = "lfss_lite"
+    monitor = "s_measure"
     table_metrics = paper_metrics = ("s_measure", "max_f", "max_e", "mae")
     disagreement = "the fraction of the salient area where the map confidently contradicts the mask"
     lower_is_better = ("mae",)

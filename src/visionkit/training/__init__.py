@@ -1,1 +1,5 @@
-"""What the training of every task shares: the Lightning modules, optimizers, schedules and callbacks."""
+"""What the training of every task shares: the base Lightning modules, optimizers, schedulers and callbacks."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

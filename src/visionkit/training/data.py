@@ -1,181 +1,159 @@
-"""The base data module. Every random draw comes from the seed, the epoch and the position, so runs can resume."""
+"""The base Lightning data module."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, cast
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Generic
 
-import numpy as np
-from lightning import LightningDataModule
-from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, Sampler
+import torch
+from lightning import LightningDataModule, Trainer
+from PIL import Image
+from torch.utils.data import DataLoader, DistributedSampler
 
-from visionkit.data.index import S
+from visionkit.data.index import Index, S
+from visionkit.data.roots import read_roots
+from visionkit.data.splits import exclude_seen, make_splits, record_seen
 from visionkit.errors import VisionkitError
-from visionkit.runtime.pipeline import Frame, Pipeline, by_shape, stack
+from visionkit.reports.sheets import sheet
+from visionkit.training.datasets import EpochSampler, Padded, TaskDataset
+from visionkit.training.hardware import best_workers
 
-Arrays = tuple[np.ndarray, ...]
 
+class TaskDataModule(LightningDataModule, ABC, Generic[S]):
+    """Finds, checks and splits a folder. `index` holds the samples, and `pipeline` what a model file records of them.
 
-class Batch(NamedTuple):
-    """`inputs` are (B, H, W, C) until they reach the device. `seeds` serve the augmentation that runs there.
-
-    In training, `targets` is what the task's loss takes. In evaluation it lists the samples, with None for padding.
+    Args:
+        root: A folder, several folders, or an `Index` that is split already.
+        size: The longer side of the network's input. By default it is chosen from the data.
+        batch_size: Images per step, over all devices together.
+        augmentation: What changes a training example, or None.
+        num_workers: Loader processes per device. By default none on a CPU, and up to 8 on a GPU.
+        cache_mb: Memory for decoded training images, per device.
+        seed: Of the order and the augmentation. By default torch's seed, which `seed_everything` sets.
+        group: Which frames show one animal or scene, and stay in one split.
+        shares: The sizes of train, val and test, for data that comes unsplit.
+        split_seed: Of that split.
+        options: For the task's `read_dataset`, such as `labels`.
     """
 
-    inputs: list[Tensor]
-    targets: Any
-    seeds: list[int]
-
-
-class Draw(NamedTuple):
-    """A sample's turn in training."""
-
-    sample: int
-    epoch: int
-    position: int
-
-
-@dataclass
-class EpochSampler(Sampler[Draw]):
-    """A rank's share of a shuffled epoch. The last batch is filled from the start, so none has a single image."""
-
-    samples: int
-    batch_size: int
-    seed: int
-    epoch: Callable[[], int]
-    rank: int = 0
-    ranks: int = 1
-
-    def __len__(self) -> int:
-        return math.ceil(self.samples / self.batch_size) * self.batch_size // self.ranks
-
-    def __iter__(self) -> Iterator[Draw]:
-        epoch = self.epoch()
-        order = np.random.default_rng([self.seed, epoch]).permutation(self.samples)
-        for position in range(self.rank, len(self) * self.ranks, self.ranks):
-            yield Draw(int(order[position % self.samples]), epoch, position)
-
-
-class ImageCache:
-    """Decoded samples, kept until `budget` bytes are used. Each epoch reads all, so evicting would gain nothing."""
-
-    def __init__(self, budget: int) -> None:
-        self.budget, self.used = budget, 0
-        self._kept: dict[int, Arrays] = {}
-
-    def get(self, key: int, load: Callable[[], Arrays]) -> Arrays:
-        if key in self._kept:
-            return self._kept[key]
-        arrays = load()
-        if self.used + (size := sum(array.nbytes for array in arrays)) <= self.budget:
-            self._kept[key] = arrays
-            self.used += size
-        return arrays
-
-
-@dataclass
-class _Items(Dataset[Any]):
-    get: Callable[[Any], Any]
-
-    def __getitem__(self, key: Any) -> Any:
-        return self.get(key)
-
-
-class Loader(ABC, Generic[S]):
-    """Turns one task's samples into arrays. It runs in the worker processes, so it knows nothing of the trainer."""
-
-    def __init__(self, samples: Sequence[S], pipeline: Any, augment: Any, seed: int, cache_bytes: int) -> None:
-        self.samples, self.pipeline, self.augment, self.seed = samples, pipeline, augment, seed
-        self.cache = ImageCache(cache_bytes)
-
-    @abstractmethod
-    def load(self, sample: S) -> Arrays:
-        """A training sample's picture and labels, no larger than training needs."""
-
-    @abstractmethod
-    def example(self, draw: Draw, rng: np.random.Generator) -> tuple[Arrays, Any]:
-        """The network's inputs and the target, augmented."""
-
-    @abstractmethod
-    def collate(self, targets: Sequence[Any]) -> Any:
-        """The examples' targets, as the loss takes them."""
-
-    def frame(self, sample: S) -> Frame:
-        """An evaluation sample, as `predict` would get it."""
-        return Frame(sample.name, sample.path)
-
-    def cached(self, index: int) -> Arrays:
-        return self.cache.get(index, lambda: self.load(self.samples[index]))
-
-    def training_batch(self, draws: Sequence[Draw]) -> Batch:
-        rngs = [np.random.default_rng([self.seed, draw.epoch, draw.position]) for draw in draws]
-        inputs, targets = zip(*map(self.example, draws, rngs), strict=True)
-        return Batch(stack(inputs), self.collate(targets), [int(rng.integers(2**31)) for rng in rngs])
-
-    def evaluation_batch(self, items: Sequence[tuple[S, bool]]) -> list[Batch]:
-        """One batch for each shape of input."""
-        inputs = [self.pipeline.prepare(self.frame(sample))[1] for sample, _ in items]
-        return [
-            Batch(
-                stack([inputs[i] for i in own]),
-                [items[i][0] if items[i][1] else None for i in own],
-                [int.from_bytes(items[i][0].fingerprint[:4]) for i in own],
-            )
-            for own in by_shape(inputs)
-        ]
-
-
-class TaskDataModule(LightningDataModule, Generic[S]):
-    """`batch_size` counts the images of one step over all devices. `cache_mb` is shared by a device's workers."""
-
-    loader_type: type[Loader[S]]
+    dataset_type: type[TaskDataset[S]]
+    read_dataset: Callable[..., Index[S]]
 
     def __init__(
         self,
-        train: Sequence[S],
-        val: Sequence[S],
-        pipeline: Pipeline[Any],
-        augment: Any = None,
+        root: str | Path | Sequence[str | Path] | Index[S],
+        size: int | None = None,
         batch_size: int = 8,
-        workers: int = 0,
+        augmentation: Any = None,
+        num_workers: int | None = None,
         cache_mb: int = 1000,
-        seed: int = 0,
+        seed: int | None = None,
+        group: str = "auto",
+        shares: Sequence[float] = (6, 2, 2),
+        split_seed: int = 0,
+        **options: Any,
     ) -> None:
         super().__init__()
-        self.val, self.batch_size, self.workers = val, batch_size, workers
-        self.loader = self.loader_type(train, pipeline, augment, seed, cache_mb * 10**6 // max(workers, 1))
+        if isinstance(root, Index):
+            self.index = root
+        else:
+            self.index = read_roots(self.read_dataset, root, **options)
+            self.index.problems.refuse_errors()
+            make_splits(self.index, group, shares, split_seed)
+            self.index.problems.refuse_errors()
+            exclude_seen(self.index, record_seen(self.index))
+        self.batch_size, self.num_workers, self.cache_mb = batch_size, num_workers, cache_mb
+        self.augmentation, self.seed = augmentation, torch.initial_seed() if seed is None else seed
+        self.pipeline = self.make_pipeline(size)
 
-    def train_dataloader(self) -> DataLoader[Any]:
-        rank, ranks = self._place()
+    @abstractmethod
+    def make_pipeline(self, size: int | None) -> Any:
+        """The task's `Pipeline` for this data."""
+
+    @abstractmethod
+    def network_arguments(self) -> dict[str, Any]:
+        """What the data decides about a network, as keywords of its constructor."""
+
+    def dataset(self, split: str) -> TaskDataset[S]:
+        """The torch dataset of "train", "val" or "test"."""
+        if not (samples := self.index.split(split)):
+            raise VisionkitError(f"{self.index.location} has no {split} images.")
+        return self.dataset_type(samples, self.pipeline, split == "train", self.augmentation, self.cache_mb)
+
+    def batch_per_rank(self) -> int:
+        """The images of one training step on one device. A batch is no larger than the data, which would repeat."""
+        ranks = _rank_and_ranks(self.trainer)[1]
         if self.batch_size % ranks:
             raise VisionkitError(f"batch_size={self.batch_size} cannot be shared out over {ranks} devices.")
-        sampler = EpochSampler(len(self.loader.samples), self.batch_size, self.loader.seed, self._epoch, rank, ranks)
-        return self._batches(_Items(Draw._make), sampler, self.loader.training_batch)
+        return min(self.batch_size // ranks, math.ceil(max(len(self.index.split("train")), 2) / ranks))
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        dataset, (rank, ranks) = self.dataset("train"), _rank_and_ranks(self.trainer)
+        sampler = EpochSampler(dataset, self.batch_per_rank() * ranks, self.seed, rank, ranks)
+        if self.trainer:  # workers draw their first batches before Lightning sets a resumed run's epoch
+            sampler.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)
+        options = _loader_options(dataset, self.num_workers, self.trainer)
+        if options["num_workers"]:
+            dataset.fill_cache()
+        return DataLoader(dataset, batch_size=self.batch_per_rank(), sampler=sampler, **options)
 
     def val_dataloader(self) -> DataLoader[Any]:
-        """Ranks get equal shares, as DDP needs. The repeats that fill them up are marked, and never scored."""
-        rank, ranks = self._place()
-        positions = range(rank, math.ceil(len(self.val) / ranks) * ranks, ranks)
-        items = [(self.val[position % len(self.val)], position < len(self.val)) for position in positions]
-        return self._batches(_Items(items.__getitem__), range(len(items)), self.loader.evaluation_batch)
+        return evaluation_loader(self.dataset("val"), self.batch_size, self.num_workers, self.trainer)
 
-    def _batches(self, items: _Items, sampler: Any, build: Callable[[Any], Any]) -> DataLoader[Any]:
-        size = max(self.batch_size // self._place()[1], 1)
-        return DataLoader(
-            items,
-            size,
-            sampler=sampler,
-            collate_fn=build,
-            num_workers=self.workers,
-            persistent_workers=self.workers > 0,
-            pin_memory=self.trainer is not None and self.trainer.strategy.root_device.type == "cuda",
-        )
+    def test_dataloader(self) -> DataLoader[Any]:
+        if not self.index.split("test"):
+            warnings.warn(f"{self.index.root} has no test images, so its val images are scored.", stacklevel=2)
+        return self.predict_dataloader()
 
-    def _epoch(self) -> int:
-        # Not `current_epoch`, which after a resume still names the saved epoch when the sampler starts.
-        return cast(Any, self.trainer.fit_loop.epoch_progress.current).processed if self.trainer else 0
+    def predict_dataloader(self) -> DataLoader[Any]:
+        """The test images, or else the val images."""
+        dataset = self.dataset("test" if self.index.split("test") else "val")
+        return evaluation_loader(dataset, self.batch_size, self.num_workers, self.trainer)
 
-    def _place(self) -> tuple[int, int]:
-        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+    def show_batch(self) -> Image.Image:
+        """A batch of augmented training images with their labels. Each call draws another."""
+        dataset = self.dataset("train")
+        items = (dataset[index] for index in torch.randperm(len(dataset))[: min(self.batch_size, 32)].tolist())
+        pictures = [dataset.draw(inputs, target) for *inputs, target in items]
+        return Image.fromarray(sheet(pictures, min(len(pictures), 4), side=320))
+
+
+class EvaluationData(LightningDataModule):
+    """One dataset, as the validation data."""
+
+    def __init__(self, dataset: TaskDataset[Any], batch_size: int, num_workers: int | None) -> None:
+        super().__init__()
+        self.settings = dataset, batch_size, num_workers
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return evaluation_loader(*self.settings, self.trainer)
+
+
+def evaluation_loader(
+    dataset: TaskDataset[Any], batch_size: int, num_workers: int | None, trainer: Trainer | None
+) -> DataLoader[Any]:
+    """Ranks get equal parts, as DDP needs, and each image is still scored once."""
+    (rank, ranks), options = _rank_and_ranks(trainer), _loader_options(dataset, num_workers, trainer)
+    if ranks == 1:
+        return DataLoader(dataset, batch_size=batch_size, **options)
+    padded = Padded(dataset, ranks)
+    sampler: DistributedSampler[Any] = DistributedSampler(padded, ranks, rank, shuffle=False)
+    return DataLoader(padded, batch_size=max(batch_size // ranks, 1), sampler=sampler, **options)
+
+
+def _rank_and_ranks(trainer: Trainer | None) -> tuple[int, int]:
+    return (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+
+
+def _loader_options(dataset: TaskDataset[Any], workers: int | None, trainer: Trainer | None) -> dict[str, Any]:
+    dataset.as_uint8 = on_gpu = trainer is not None and trainer.strategy.root_device.type == "cuda"
+    if workers is None:  # on a CPU they would only take cores from the network
+        workers = best_workers(trainer.num_devices) if trainer and on_gpu else 0
+    return {
+        "collate_fn": dataset.collate,
+        "num_workers": workers,
+        "persistent_workers": workers > 0,
+        "pin_memory": on_gpu,
+    }

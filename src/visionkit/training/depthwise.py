@@ -14,22 +14,27 @@ LEAST_KERNEL = 5  # oneDNN's own code is the faster below this
 
 
 def speed_up_depthwise(network: nn.Module) -> None:
-    """Outputs, gradients and the state dict stay the same."""
-    for conv in network.modules():
-        if type(conv) is nn.Conv2d and conv.groups == conv.in_channels == conv.out_channels:
+    """Swap in `DepthwiseConv2d` where it fits. Outputs, gradients and the state dict stay the same."""
+    for path, conv in list(network.named_modules()):
+        if path and type(conv) is nn.Conv2d and conv.groups == conv.in_channels == conv.out_channels:
             side = conv.kernel_size[0]
             geometry = conv.kernel_size, conv.padding, conv.stride, conv.dilation, conv.padding_mode
-            if (
-                side >= LEAST_KERNEL
-                and side % 2
-                and geometry == ((side,) * 2, (side // 2,) * 2, (1, 1), (1, 1), "zeros")
-            ):
-                conv._conv_forward = _forward  # type: ignore[method-assign,assignment]
+            centred = (side, side), (side // 2, side // 2), (1, 1), (1, 1), "zeros"
+            if side >= LEAST_KERNEL and side % 2 and geometry == centred:
+                network.set_submodule(path, DepthwiseConv2d(conv))
 
 
-def _forward(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    gains = x.is_cpu and weight.requires_grad and not torch.compiler.is_compiling()
-    return _Depthwise.apply(x, weight, bias) if gains else _convolve(x, weight, bias)
+class DepthwiseConv2d(nn.Conv2d):
+    """Stands in for a centred depthwise convolution, with its parameters."""
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        channels, side = conv.groups, conv.kernel_size[0]
+        super().__init__(channels, channels, side, padding=side // 2, groups=channels, device="meta")
+        self.weight, self.bias, self.training = conv.weight, conv.bias, conv.training
+
+    def forward(self, x: Tensor) -> Tensor:
+        gains = x.is_cpu and self.weight.requires_grad and not torch.compiler.is_compiling()
+        return _Depthwise.apply(x, self.weight, self.bias) if gains else super().forward(x)
 
 
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

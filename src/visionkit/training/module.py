@@ -1,132 +1,370 @@
 """The base Lightning module. Its validation loop is the only evaluation loop."""
 
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
-from typing import Any, cast
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 from lightning import LightningModule
-from lightning.pytorch.utilities import move_data_to_device
-from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
+from timm.layers import BatchNormAct2d, SyncBatchNormAct
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
+from visionkit.blocks import Backbone
+from visionkit.data.splits import record_seen
+from visionkit.errors import VisionkitError
 from visionkit.runtime.engines import Engine
-from visionkit.runtime.network import Network
-from visionkit.runtime.pipeline import Pipeline, to_inputs
-from visionkit.runtime.scorer import Scorer, Scores
-from visionkit.training.data import Batch
+from visionkit.runtime.model_file import ModelCard, write_model
+from visionkit.runtime.network import infer
+from visionkit.runtime.pipeline import Result
+from visionkit.runtime.scorer import Scorer, Scores, gather
+from visionkit.runtime.torch_engine import without_tf32
+from visionkit.training.averaging import WeightAverage, batch_norms, recalibrate
+from visionkit.training.checkpoints import describe, read_arguments, upgrade_checkpoint
+from visionkit.training.data import TaskDataModule
+from visionkit.training.datasets import stack_channels_last
 from visionkit.training.depthwise import speed_up_depthwise
-from visionkit.training.optim import Recipe, WeightAverage, recalibrate
+from visionkit.training.optim import make_optimizer, scheduler_config
+from visionkit.training.recompute import recomputing
+from visionkit.training.schedulers import Cosine
+
+LITE_SCHEDULER = partial(Cosine, final=0.02, warmup_fraction=0.05)
 
 
 class TaskModule(LightningModule, ABC):
-    """Trains `network` by `recipe`, or without one only evaluates it or an engine. `scores` holds the last evaluation,
-    and in training `pipeline` holds the settings that suit it best.
+    """Trains and scores a network under any `Trainer`. It logs `train/loss` and its terms, `val/…` and `test/…`.
 
-    `criterion` returns the named terms of the loss per image. `degrade` changes a batch of images on the device, given
-    a seed for each: in training if there is a recipe, and otherwise in evaluation.
+    Args:
+        network: Any `nn.Module`.
+        loss: Takes the network's output and the targets, and returns a tensor or a mapping of named terms. The
+            parameters of an `nn.Module` are trained.
+        optimizer: A torch optimizer, as a class or a `partial`.
+        scheduler: A torch learning-rate scheduler, likewise, or None.
+        lr: Replaces the optimizer's learning rate.
+        backbone_lr_factor: The fraction of the learning rate that pretrained weights get.
+        frozen: So many of a pretrained backbone's first stages are not trained.
+        decay_all: Whether weight decay also acts on biases, norms and learned vectors.
+        ema: The final decay of the weight average that is validated and saved, or 0 for none.
+        ema_ramp: The decay after n steps is ema · (1 − e^(−n/ema_ramp)).
+        recalibrate: Before each validation, batch norm's statistics are measured afresh on so many batches.
+        degrade: Changes a batch of images on the device, given a seed for each, as `CheapScanner` does.
+        gradient_checkpointing: Computes activations again in the backward pass, which saves memory.
+        compile: Whether the network trains under `torch.compile`.
+        pipeline: The task's `Pipeline`. By default the data module's.
     """
 
+    task: str
+    network_type: type[nn.Module]
+    pipeline_type: type[Any]
     monitor: str  # the metric that chooses the best model, and is highest for it
     headline: tuple[str, ...]  # the metrics that are shown while training
     sums_images = False  # whether a step's gradient is the sum over its images, and not their mean
-    scores_in_float32 = True  # like `predict`, whatever the trainer's precision
 
     def __init__(
         self,
-        network: Network | Engine,
-        pipeline: Pipeline[Any],
-        recipe: Recipe | None = None,
-        criterion: Callable[..., dict[str, Tensor]] | None = None,
+        network: nn.Module,
+        loss: Callable[..., Tensor | Mapping[str, Tensor]],
+        optimizer: Callable[..., Optimizer],
+        scheduler: Callable[..., Any] | None = LITE_SCHEDULER,
+        lr: float | None = None,
+        backbone_lr_factor: float = 1.0,
+        frozen: int = 0,
+        decay_all: bool = False,
+        ema: float = 0.99,
+        ema_ramp: float = 50.0,
+        recalibrate: int = 0,
         degrade: Callable[[Tensor, Sequence[int]], Tensor] | None = None,
+        gradient_checkpointing: bool = False,
+        compile: bool = False,
+        pipeline: Any = None,
     ) -> None:
         super().__init__()
-        self.network = network.to(memory_format=torch.channels_last)
-        self.pipeline, self.recipe, self.criterion, self.degrade = pipeline, recipe, criterion, degrade
-        if recipe:
-            recipe.freeze(network)
+        self.save_hyperparameters(ignore=["network", "loss", "optimizer", "scheduler", "degrade", "pipeline"])
+        parts = {"loss": loss, "optimizer": optimizer, "scheduler": scheduler}
+        self.save_hyperparameters({name: describe(part) for name, part in parts.items()})
+        self.network, self.loss, self.pipeline, self.degrade = network, loss, pipeline, degrade
+        self._optimizer, self._scheduler, self._seed = optimizer, scheduler, torch.initial_seed()
+        self.arguments: Mapping[str, Any] | None = None  # those that built a plain network, if they are known
+        self.seen: dict[str, list[str]] = {}
+        self.scores: dict[str, Scores] = {}  # the last evaluation's, by set. A lone set is named ""
+        self.on_result: Callable[[Any, Any], None] | None = None
+        self.pretrained: set[str] = set()
+        self.average: WeightAverage | None = None
+        self._recent: deque[list[Tensor]] = deque(maxlen=recalibrate)
+        self._data: TaskDataModule[Any] | None = None
+        self._card: ModelCard | None = None
+        self._keeps_statistics = compile  # each new momentum would compile the network again
+        if not isinstance(network, Engine):
+            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
             speed_up_depthwise(network)
-        self.average = WeightAverage(network, recipe.ema, recipe.ema_ramp) if recipe and recipe.ema else None
-        self.scores: Scores | None = None
-        self._recent: deque[list[Tensor]] = deque(maxlen=recipe.recalibrate if recipe else 0)
-        norms = () if getattr(network, "inherited", ()) else network.modules()  # trained statistics are worth keeping
-        self._momenta = {m: m.momentum for m in norms if isinstance(m, _BatchNorm) and m.momentum}
+            self.average = WeightAverage(network, ema, ema_ramp) if ema else None
+            backbones = [module for module in network.modules() if isinstance(module, Backbone)]
+            own = {parameter for backbone in backbones for parameter in backbone.pretrained_parameters()}
+            self.mark_pretrained([name for name, parameter in network.named_parameters() if parameter in own])
+        if compile:
+            network.compile()
 
-    on_result: Callable[[Any, Any], None] | None = None
-    build: Any
-    start_from: Any
+    # What each task adds
 
     @abstractmethod
     def new_scorer(self) -> Scorer: ...
 
+    @abstractmethod
+    def pipeline_for(self, data: TaskDataModule[Any], training: bool) -> Any:
+        """The data's pipeline with what the network decides. For `training`, the network may adapt to the data."""
+
+    def fit_weights(self, weights: Mapping[str, Tensor], old: Any) -> tuple[Mapping[str, Tensor], list[str]]:
+        """The weights of a model with the pipeline `old`, laid out for this one, and what they cannot cover."""
+        return weights, []
+
+    # The network and its data
+
     @property
-    def evaluated(self) -> Network:
-        """The network that is validated and saved."""
-        return cast(Network, self.average.network if self.average else self.network)
+    def evaluated(self) -> nn.Module:
+        """The network that is validated and saved: the weight average, if there is one."""
+        return self.average.network if self.average else self.network
 
-    def compile_network(self) -> None:
-        self.network.compile()
-        self._momenta = {}  # each new momentum would compile the network again
+    def forward(self, *inputs: Tensor) -> Any:
+        """The network's raw output for (B, C, H, W) inputs in 0..1."""
+        return (self.network if self.training else self.evaluated)(*inputs)
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        assert self.recipe
-        return self.recipe.optimizer(self.network)
+    def setup(self, stage: str) -> None:
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if isinstance(data, TaskDataModule) and stage == "fit":
+            self.train_on(data)
+        elif isinstance(data, TaskDataModule):
+            data.pipeline = self.pipeline = self.pipeline or self.pipeline_for(data, training=False)
+            data.index.adapt(self.pipeline)
+        self._fused_norms = _fused_norms(self)
+
+    def train_on(self, data: TaskDataModule[Any]) -> None:
+        """Take the classes, the input size and the images' fingerprints from the data. `Trainer.fit` does this."""
+        if data is not self._data:
+            old, old_seen = self.pipeline, self.seen
+            self._data, self._card, self.seen = data, None, record_seen(data.index, old_seen)
+            data.pipeline = self.pipeline = self.pipeline_for(data, training=True)
+            self.pipeline.learn_from([sample.path for sample in data.index.split("train")])
+            if old:
+                self.pipeline.inherit(old, old_seen)
+
+    def mark_pretrained(self, names: Collection[str]) -> None:
+        """Give these parameters the lower learning rate, and freeze the first stages of backbones that have some."""
+        self.pretrained.update(names)
+        for path, module in self.network.named_modules():
+            if isinstance(module, Backbone) and any(name.startswith(path) for name in self.pretrained):
+                module.pretrained = True
+                module.freeze(self.hparams["frozen"])
+
+    def start_from(self, weights: Mapping[str, Tensor], old: Any) -> list[str]:
+        """Load what fits of a trained model, whose pipeline was `old`. Returns what starts fresh."""
+        fitted, fresh = self.fit_weights(weights, old)
+        own = self.network.state_dict()
+        fitting = {name: value for name, value in fitted.items() if name in own and own[name].shape == value.shape}
+        self.evaluated.load_state_dict(fitting, strict=False)
+        fresh = self.network.load_state_dict(fitting, strict=False).missing_keys + fresh
+        unchanged = (name for name in fitting.keys() & weights.keys() if own[name].equal(weights[name].float()))
+        self.mark_pretrained(dict(self.network.named_parameters()).keys() & unchanged)
+        self._keeps_statistics = True
+        return fresh
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        if isinstance(batch, list):
-            return [self.transfer_batch_to_device(part, device, dataloader_idx) for part in batch]
-        inputs, training = to_inputs(batch.inputs, device), self.trainer.training
-        if self.degrade and (training or not self.recipe):
-            inputs[0] = self.degrade(inputs[0], batch.seeds)
-        return Batch(inputs, move_data_to_device(batch.targets, device) if training else batch.targets, batch.seeds)
+        *inputs, targets = batch
+        inputs = super().transfer_batch_to_device(inputs, device, dataloader_idx)
+        if self.trainer.training:  # in evaluation the targets are samples, which hold no tensor
+            targets = super().transfer_batch_to_device(targets, device, dataloader_idx)
+        return *inputs, targets
 
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+    # Training
+
+    def configure_optimizers(self) -> Any:
+        parameters = dict(self.network.named_parameters())
+        if isinstance(self.loss, nn.Module):
+            parameters |= dict(self.loss.named_parameters("loss"))
+        lr = {} if self.hparams["lr"] is None else {"lr": self.hparams["lr"]}
+        settings = self.pretrained, self.hparams["backbone_lr_factor"], self.hparams["decay_all"]
+        optimizer = make_optimizer(lambda groups: self._optimizer(groups, **lr), parameters, *settings)
+        if self._scheduler is None:
+            return optimizer
+        scheduler = scheduler_config(self._scheduler, optimizer, self.trainer, f"val/{self.monitor}")
+        return {"optimizer": optimizer, "lr_scheduler": scheduler}
+
+    def on_train_start(self) -> None:
+        if _fused_norms(self) < self._fused_norms:
+            raise VisionkitError(
+                "sync_batchnorm=True drops the activations inside this backbone's norm layers. "
+                "Use plugins=[visionkit.training.TimmSyncBatchNorm()] instead."
+            )
+        if not self.network.training:
+            self.network.train()
+        self.pipeline = self.pipeline or _pipeline_of(self.trainer.train_dataloader)
+        self._momenta = {} if self._keeps_statistics else batch_norms(self.network)
+
+    def on_train_epoch_start(self) -> None:
+        self._recent.clear()
+        self.scores = {}
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # Running statistics start as a plain mean. At YOLOv7's momentum, their initial values would otherwise linger
         # for 200 batches, and spoil every validation of a short run.
         batches = self.current_epoch * self.trainer.num_training_batches + batch_idx + 1
         for norm, momentum in self._momenta.items():
-            if norm.momentum != (wanted := max(momentum, 1 / batches)):
+            if momentum and norm.momentum != (wanted := max(momentum, 1 / batches)):
                 norm.momentum = wanted
 
-    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        assert self.criterion
-        self._recent.append(batch.inputs)
-        terms = self.criterion(self.network(*batch.inputs), batch.targets)
-        loss = torch.stack(list(terms.values())).sum()
-        # Lightning divides by the accumulated batches and DDP by the ranks. A sum undoes both.
-        images = len(batch.seeds) * self.trainer.accumulate_grad_batches * self.trainer.world_size
-        logged = {name: term.detach() for name, term in {"loss": loss, **terms}.items()}
-        return {"loss": loss * images if self.sums_images else loss, "terms": logged}
+    def training_step(self, batch: Any, batch_idx: int) -> dict[str, Any]:
+        inputs, targets, trainer = [*map(_scaled, batch[:-1])], batch[-1], self.trainer
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            # Drop path and the like follow from the step alone, so that a resumed run repeats them.
+            seed = hash((self._seed, self.current_epoch, batch_idx, self.global_rank))
+            torch.default_generator.manual_seed(seed)
+            if self.device.type == "cuda":
+                torch.cuda.manual_seed(seed)
+            if self.degrade:
+                inputs[0] = self.degrade(inputs[0], torch.randint(2**31, (len(inputs[0]),)).tolist())
+            with recomputing(self.network) if self.hparams["gradient_checkpointing"] else nullcontext():
+                output = self.network(*inputs)
+        self._recent.append(inputs)
+        value, images = self.loss(output, targets), len(inputs[0])
+        terms = dict(value) if isinstance(value, Mapping) else {}
+        loss = torch.stack(list(terms.values())).sum() if isinstance(value, Mapping) else value
+        shown = trainer.progress_bar_callback is not None  # showing a value makes a GPU wait
+        self.log("train/loss", loss, shown, on_step=True, on_epoch=True, batch_size=images)
+        self.log_dict(
+            {f"train/{name}": x for name, x in terms.items()}, on_step=False, on_epoch=True, batch_size=images
+        )
+        if self.sums_images:  # Lightning divides by the accumulated batches, and DDP by the ranks
+            loss = loss * (images * trainer.accumulate_grad_batches * trainer.world_size)
+        return {"loss": loss, "terms": {name: term.detach() for name, term in terms.items()}}
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
         if self.average:
             self.average.update(self.network, self.global_step)
 
-    def on_train_epoch_start(self) -> None:
-        self._recent.clear()
+    # Evaluation
 
     def on_validation_start(self) -> None:
+        self.pipeline = self.pipeline or _pipeline_of(self.trainer.val_dataloaders)
         if self._recent:
             recalibrate(self.evaluated, self._recent)
-        self._scorer = self.new_scorer()
+            self._recent.clear()
+        self._scorers: dict[str, Scorer] = defaultdict(self.new_scorer)
 
-    def validation_step(self, batches: list[Batch], batch_idx: int) -> None:
-        for batch in batches:
-            with torch.autocast(self.device.type, enabled=False) if self.scores_in_float32 else nullcontext():
-                outputs = self.evaluated.infer(*batch.inputs)
-            with torch.autocast(self.device.type, enabled=False):
-                for sample, output in zip(batch.targets, outputs, strict=True):
-                    if sample:
-                        result = self.pipeline.finish(output, sample.header.size_wh)
-                        self._scorer.add(sample, result)
-                        if self.on_result:
-                            self.on_result(sample, result)
+    def on_test_start(self) -> None:
+        self.pipeline = self.pipeline or _pipeline_of(self.trainer.test_dataloaders)
+        self._scorers = defaultdict(self.new_scorer)
+
+    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        for _, sample, result in self._results(batch):
+            self._scorers[sample.subset].add(sample, result)
+            if self.on_result:
+                self.on_result(sample, result)
+
+    def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self.validation_step(batch)
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> list[Result]:
+        """The results in each image's own pixels, as `visionkit.load(…).predict` gives them."""
+        return [result for _, _, result in sorted(self._results(batch), key=lambda entry: entry[0])]
 
     def on_validation_epoch_end(self) -> None:
-        if self.recipe:
-            self.pipeline = replace(self.pipeline, **self._scorer.tune(self.pipeline))
-        self.scores = self._scorer.finish()
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking and len(self._sets()) == 1:
+            self.pipeline = replace(self.pipeline, **self._scorers[self._sets()[0]].tune(self.pipeline))
+        self._log_scores("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
+
+    def _results(self, batch: Any) -> Iterator[tuple[int, Any, Result]]:
+        """Each sample's position, itself and its result. No image is padded to suit its batch mates."""
+        *columns, samples = batch
+        by_shape = defaultdict(list)
+        for position, image in enumerate(columns[0]):
+            by_shape[image.shape].append(position)
+        for positions in by_shape.values():
+            inputs = [_scaled(stack_channels_last([column[i] for i in positions])) for column in columns]
+            with torch.autocast(self.device.type, enabled=False), without_tf32():  # float32, whatever precision trains
+                outputs = self.infer(inputs, [samples[i] for i in positions])
+                for position, output in zip(positions, outputs, strict=True):
+                    if sample := samples[position]:
+                        result = self.pipeline.finish(output, sample.header.size_wh)
+                        result.name = sample.name
+                        yield position, sample, result
+
+    def infer(self, inputs: list[Tensor], samples: Sequence[Any]) -> Tensor:
+        """What the pipeline turns into results. An engine only evaluates, so `degrade` acts here."""
+        if self.degrade and isinstance(self.network, Engine):
+            seeds = [int.from_bytes(sample.fingerprint[:4]) if sample else 0 for sample in samples]
+            inputs[0] = self.degrade(inputs[0], seeds)
+        return infer(self.evaluated, self.pipeline, *inputs)
+
+    def _sets(self) -> list[str]:
+        return sorted({name for names in gather(list(self._scorers)) for name in names})
+
+    def _log_scores(self, stage: str) -> None:
+        self.scores = {name: self._scorers[name].finish() for name in self._sets()}
+        for name, scores in self.scores.items():
+            for key, value in scores.metrics.items():  # equal on all ranks already
+                if key != "images":
+                    self.log("/".join(filter(None, (stage, name, key))), float(value), key == self.monitor)
+
+    # Files
+
+    def card(self) -> ModelCard:
+        if self.pipeline is None:
+            raise VisionkitError("The module has seen no data, so it knows no classes or input size. Give pipeline=.")
+        self._card = self._card or ModelCard.of(self.task, self.evaluated, self.pipeline, self.seen, self.arguments)
+        return replace(self._card, pipeline=asdict(self.pipeline))
+
+    def save(self, path: str | Path) -> None:
+        """Write the model file that `visionkit.load`, `predict`, `evaluate` and `export` take."""
+        write_model(Path(path), self.evaluated, self.card())
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["pretrained"] = sorted(self.pretrained)
+        if self.pipeline:
+            checkpoint["card"] = self.card().to_json()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        upgrade_checkpoint(checkpoint)
+        self.mark_pretrained(checkpoint["pretrained"])
+        if "card" in checkpoint:
+            self._use_card(ModelCard.from_json(checkpoint["card"], Path("the checkpoint")))
+
+    def _use_card(self, card: ModelCard) -> None:
+        self._card, self.pipeline = card, self.pipeline_type(**card.pipeline)
+        self.seen = {split: list(own) for split, own in card.seen.items()}
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, code: Any = (), **kwargs: Any) -> Self:  # type: ignore[override]
+        """Lightning's, which here also builds the network, loss, optimizer and scheduler again.
+
+        It runs no code that you did not name. For a network or block of your own, give its module as `code`, or an
+        instance as `network`. To train on with a loss, optimizer or scheduler of your own, give that again.
+        """
+        card, arguments = read_arguments(Path(checkpoint_path), cls.network_type, code, kwargs)
+        module = super().load_from_checkpoint(checkpoint_path, *args, **arguments)
+        if card:
+            module._use_card(card)
+        return module
+
+
+def _scaled(images: Tensor) -> Tensor:
+    return images / 255 if images.dtype == torch.uint8 else images
+
+
+def _fused_norms(module: nn.Module) -> int:
+    return sum(isinstance(layer, BatchNormAct2d | SyncBatchNormAct) for layer in module.modules())
+
+
+def _pipeline_of(loader: Any) -> Any:
+    """The pipeline of a loader that was given without its data module."""
+    dataset = loader
+    while hasattr(dataset, "dataset"):
+        dataset = dataset.dataset
+    return getattr(dataset, "pipeline", None)

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 @dataclass(frozen=True)
 class CheapScanner:
-    """Blur, speckle, a wrong gain and an acoustic shadow, on a share `probability` of the images.
+    """Blur, speckle, a wrong gain and an acoustic shadow, on a fraction `probability` of the images.
 
     At `strength` 1 the blur's σ is up to 0.8% of the width, the speckle's spread up to 35%, the gain 0.6 to 1.6, and
     the shadow takes up to 60% of the brightness. All but the blur multiply, so an object keeps its relative contrast.

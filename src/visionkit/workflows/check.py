@@ -1,7 +1,12 @@
-"""`visionkit check`: what a data set holds, and what is wrong with it."""
+"""`visionkit check`: what a dataset holds, and what is wrong with it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
 
 from visionkit.config.arguments import Arguments
 from visionkit.config.compose import compose
+from visionkit.config.keys import Config
 from visionkit.data.names import SPLITS
 from visionkit.media.files import write_json
 from visionkit.media.images import write_image
@@ -9,16 +14,28 @@ from visionkit.reports.pages import Section, embed, write_page
 from visionkit.reports.sheets import sheet
 from visionkit.reports.terminal import say, say_some, show_table
 from visionkit.workflows.datasets import read_split_index, with_experiment
-from visionkit.workflows.runs import Run, create_run, refuse_used
+from visionkit.workflows.folders import claim
+from visionkit.workflows.runs import Run
 
 SHOWN = 24
 
 
-def check(*overrides: str) -> Run:
-    """Check a data set as `train` would. `run.summary["problems"]` lists what was found; nothing there is raised."""
-    config = compose("train", with_experiment(Arguments.parse(overrides)))
+def check(
+    *overrides: str,
+    dataset: str | Mapping[str, Any] | None = None,
+    experiments: str | Path | None = None,
+    task: Literal["detection", "saliency"] | None = None,
+    output: str | Path | None = None,
+) -> Run:
+    """Check a dataset as `train` would. `run.summary["problems"]` lists what was found; nothing there is raised."""
+    config = compose("train", with_experiment(Arguments.parse(overrides, locals())))
     config = {"command": "check", **{key: config[key] for key in ("task", "dataset", "output")}}
-    refuse_used(config["output"])
+    with claim(config) as run:
+        _write_check(run, config)
+    return run
+
+
+def _write_check(run: Run, config: Config) -> None:
     index = read_split_index(config)
     facts, tables = index.describe()
     tables = {title: rows for title, rows in tables.items() if rows}
@@ -28,7 +45,7 @@ def check(*overrides: str) -> Run:
     )
     pictures = {f"{sample.name} ({sample.split})": index.draw(sample) for sample in index.spread(SHOWN)}
 
-    run = create_run(config)
+    run.save_config(config)
     summary = {
         "task": config["task"],
         "images": len(index.samples),
@@ -58,4 +75,3 @@ def check(*overrides: str) -> Run:
         (f"{problem.severity}: {problem}" for problem in problems), len(index.problems.errors) + 100, "in the report"
     )
     say(verdict, f"See {run.dir / 'report.html'}")
-    return run

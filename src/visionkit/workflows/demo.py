@@ -1,21 +1,33 @@
 """`visionkit demo`: both tasks from start to end, on synthetic data and with no download."""
 
+from pathlib import Path
+
 from visionkit.config.arguments import Arguments
 from visionkit.config.compose import compose
+from visionkit.config.keys import Config
 from visionkit.media.files import write_text
 from visionkit.reports.terminal import say
 from visionkit.tasks import get_task
+from visionkit.workflows.folders import claim
 from visionkit.workflows.predict import predict
-from visionkit.workflows.runs import Run, create_run
+from visionkit.workflows.runs import Run
 from visionkit.workflows.train import train
 
 NOTICE = "The demo's data is synthetic. Its scores show that training works, and say nothing about real images."
 
 
-def demo(*overrides: str) -> Run:
+def demo(
+    *overrides: str, minutes: float | None = None, seed: int | None = None, output: str | Path | None = None
+) -> Run:
     """Generate data for each task, train its lite model from random weights, score it and draw its predictions."""
-    config = compose("demo", Arguments.parse(overrides))
-    run = create_run(config)
+    config = compose("demo", Arguments.parse(overrides, locals()))
+    with claim(config) as run:
+        run.save_config(config)
+        _train_both(run, config)
+    return run
+
+
+def _train_both(run: Run, config: Config) -> None:
     say(NOTICE)
     write_text(run.dir / "README.txt", f"{NOTICE}\n")
     closing = []
@@ -41,4 +53,3 @@ def demo(*overrides: str) -> Run:
             f"  {predicted.dir / 'pictures'}",
         ]
     say("", *closing, NOTICE)
-    return run

@@ -20,9 +20,10 @@ from visionkit.models import ModelFile
 from visionkit.tasks import get_task
 from visionkit.training.hardware import uses_cuda
 from visionkit.workflows.datasets import announce, read_index
+from visionkit.workflows.folders import claim
 from visionkit.workflows.launch import needs_workers, run_apart
 from visionkit.workflows.results import write_results
-from visionkit.workflows.runs import Run, claim
+from visionkit.workflows.runs import Run
 from visionkit.workflows.trainer import make_trainer, quiet_lightning, score_sets
 
 

@@ -18,11 +18,12 @@ from visionkit.reports.terminal import say, show_table
 from visionkit.runtime import export as convert
 from visionkit.runtime.engines import Engine, OnnxEngine, OpenVinoEngine, precision_name
 from visionkit.runtime.libraries import import_onnxruntime, import_openvino
-from visionkit.runtime.pipeline import Pipeline, stack, to_inputs
+from visionkit.runtime.pipeline import Pipeline
 from visionkit.runtime.torch_engine import TorchEngine
 from visionkit.tasks import get_task
 from visionkit.workflows.datasets import announce, read_split_index
-from visionkit.workflows.runs import Run, claim
+from visionkit.workflows.folders import claim
+from visionkit.workflows.runs import Run
 
 
 def export(
@@ -111,9 +112,8 @@ def _data(config: Config, model: ModelFile) -> tuple[list[list[Tensor]], list[An
     samples = index.split("val") or index.split("test") or index.samples
     pool = index.split("train") or samples
     chosen = np.random.default_rng(0).permutation(len(pool))[: config["calibration_images"]]
-    loader = get_task(config["task"]).data_module_type([], [], pipeline).loader
-    inputs = (pipeline.prepare(loader.frame(pool[position]))[1] for position in chosen)
-    return [to_inputs(stack([own]), "cpu") for own in inputs], samples
+    dataset = get_task(config["task"]).data_module_type.dataset_type(pool, pipeline)
+    return [[x[None] for x in dataset[position][:-1]] for position in chosen.tolist()], samples
 
 
 def _scores(config: Config, before: Engine, after: Engine, pipeline: Pipeline[Any], samples: list[Any]) -> list[Any]:

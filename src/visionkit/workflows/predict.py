@@ -19,7 +19,8 @@ from visionkit.runtime.destination import Destination
 from visionkit.runtime.pipeline import Result
 from visionkit.runtime.predictor import UnreadableFiles, ahead, check_scale
 from visionkit.tasks import get_task
-from visionkit.workflows.runs import Run, claim
+from visionkit.workflows.folders import claim
+from visionkit.workflows.runs import Run
 
 BANNER = (
     "Some DICOM files do not say where their scan is, so the scanner's text was hidden by its look. "

@@ -18,8 +18,9 @@ from visionkit.workflows.comparison.contests import find_contests
 from visionkit.workflows.comparison.figures import holds, learning_charts, write_figures
 from visionkit.workflows.comparison.methods import find_methods
 from visionkit.workflows.comparison.tables import Tables
+from visionkit.workflows.folders import claim
 from visionkit.workflows.launch import failure
-from visionkit.workflows.runs import Run, claim
+from visionkit.workflows.runs import Run
 
 NOTE = (
     "Each figure is the mean ± the sample standard deviation over the seeds and folds. Among methods on the same "

@@ -1,30 +1,25 @@
-"""Output folders: choosing one, and what a finished command leaves in it."""
+"""What a command leaves in its output folder."""
 
-import itertools
 import json
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
-from filelock import FileLock, Timeout
 
-from visionkit.errors import FileError, VisionkitError
+from visionkit.config.keys import Config, get_key, set_key
+from visionkit.config.upgrade import upgrade
+from visionkit.errors import FileError
 from visionkit.media.files import OUTPUT_MARKER, existing, write_text
+from visionkit.workflows.display import show_folder
+from visionkit.workflows.ranks import ERROR_FILE
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# A folder that has one of these holds results. One with only a config is a start that failed, and can be used again.
-RESULTS = (
-    *("model.safetensors", "checkpoints", "history.csv", "metrics.json", "report.html", "summary.json", "sweep.json"),
-    *("detections.json", "counts.csv", "maps", "pictures", "samples.png", "table.csv", "data"),
-    *("groups.csv", "objects.csv", "masks", "cutouts", "labelled", "model.onnx", "model.xml", "model.bin"),
-)
-LOCK_WAIT = 8  # seconds: the loader processes of a killed run take up to 5 to notice
+MARKER_TEXT = "visionkit does not look for data among its own outputs: the entries listed below, or else all here.\n"
+_PATHS = ("weights", "init", "pretrained", "model.pretrained", "dataset.root", "dataset.labels")
 
 
 @dataclass(frozen=True)
@@ -54,7 +49,8 @@ class Run:
         return self._table("per_image.csv", "file_name", "set", "group")
 
     @property
-    def config(self) -> dict[str, Any]:
+    def config(self) -> Config:
+        """The resolved config, from config.yaml."""
         path = existing(self.dir / "config.yaml")
         try:
             config = yaml.safe_load(path.read_bytes())
@@ -62,32 +58,32 @@ class Run:
             raise FileError(path, "is not valid YAML") from error
         if not isinstance(config, dict) or "command" not in config:
             raise FileError(path, "is not the config of a visionkit run")
-        return config
+        return upgrade(config)
 
     @property
     def finished(self) -> bool:
+        """Whether the run has its final scores."""
         return (self.dir / "metrics.json").exists()
 
     @property
+    def error(self) -> str | None:
+        """Why the run's last process failed, if it said so."""
+        path = self.dir / ERROR_FILE
+        return path.read_text(encoding="utf-8").strip() if path.exists() else None
+
+    @property
     def checkpoint(self) -> Path:
+        """The Lightning checkpoint of the last validated epoch."""
         return self.dir / "checkpoints" / "last.ckpt"
 
-    def save_config(self, config: dict[str, Any]) -> None:
-        save_config(self, config)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Be the only process that trains into this folder. The system frees the lock when its holder dies."""
-        try:
-            held = FileLock(self.dir / ".lock").acquire(timeout=LOCK_WAIT)
-        except Timeout as error:
-            raise VisionkitError(f"{self.dir} is still being trained by another process.") from error
-        with held:
-            yield
+    def save_config(self, config: Config) -> None:
+        """Mark the folder as ours, and write config.yaml with its input paths absolute."""
+        if not (self.dir / OUTPUT_MARKER).exists():
+            write_text(self.dir / OUTPUT_MARKER, MARKER_TEXT)
+        make_absolute(config)
+        write_text(self.dir / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
     def _repr_html_(self) -> str:
-        from visionkit.workflows.display import show_folder
-
         return show_folder(self.dir)
 
     def _table(self, name: str, *text_columns: str) -> "pd.DataFrame":
@@ -99,63 +95,44 @@ class Run:
         return json.loads(existing(self.dir / name).read_bytes())
 
 
-def refuse_used(output: str | None) -> None:
-    """Fail early, and touch nothing, if `output` cannot take new results."""
-    if output is None:
-        return
-    folder = Path(output)
-    if folder.exists() and not folder.is_dir():
-        raise VisionkitError(f"output={folder} is a file. Give a folder.")
-    names = RESULTS if (folder / OUTPUT_MARKER).exists() else (*RESULTS, "config.yaml", "split.json")
-    if taken := next((name for name in names if (folder / name).exists()), None):
-        resumable = (folder / "checkpoints").exists() or (folder / "sweep.json").exists()
-        hint = f", or go on with: visionkit train resume={folder}" if resumable else "."
-        raise VisionkitError(f"{folder} already holds a run ({taken}). Choose another output={hint}")
+@dataclass(frozen=True)
+class Sweep(Run):
+    """A folder of runs."""
+
+    @property
+    def runs(self) -> list[Run]:
+        """A run for each job. A search has those that it has started."""
+        started = sorted(self.dir.rglob("config.yaml"), key=lambda path: (len(str(path)), path))
+        names = self._read("sweep.json")["jobs"]
+        folders = [self.dir / name for name in names] or [path.parent for path in started if path.parent != self.dir]
+        return [Run(folder) for folder in folders if (folder / OUTPUT_MARKER).exists()]
+
+    @property
+    def failed(self) -> list[Run]:
+        """The runs that have not finished."""
+        return [run for run in self.runs if run.error or not run.finished]
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row per run: its folder's name, the settings that varied, and its scores."""
+        import pandas as pd
+
+        runs = self.runs
+        settings = pd.json_normalize([run.config for run in runs]).drop(columns="output")
+        varied = settings.loc[:, settings.map(repr).nunique() > 1]
+        scores = pd.json_normalize([run.metrics if run.finished else {} for run in runs])
+        names = pd.DataFrame({"run": [str(run.dir.relative_to(self.dir)) for run in runs]})
+        return pd.concat([names, varied, scores.loc[:, [not x.startswith("intervals") for x in scores]]], axis=1)
 
 
-@contextmanager
-def claim(config: dict[str, Any]) -> Iterator[Run]:
-    """Hold the config's `output`, or else a new folder under runs/, against other commands.
+def make_absolute(config: Config, start: str | Path = ".") -> None:
+    """Make the config's input paths absolute, taking relative ones from `start`."""
 
-    Call `run.save_config` once the inputs have been checked. A folder that was made here is removed without that.
-    """
-    refuse_used(config["output"])
-    folder = Path(config["output"] or _new_folder(config.get("experiments") or config["command"]))
-    try:
-        yield Run(folder)
-    finally:
-        if not config["output"] and not any(folder.iterdir()):
-            folder.rmdir()
-            if not any(folder.parent.iterdir()):
-                folder.parent.rmdir()
+    def absolute(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(absolute, value)]
+        return os.fspath(Path(start, value).absolute()) if isinstance(value, str) else value
 
-
-def create_run(config: dict[str, Any]) -> Run:
-    """Make `output`, or else a new folder under runs/, and save the config in it with its data paths absolute."""
-    refuse_used(config["output"])
-    folder = Path(config["output"] or _new_folder(config.get("experiments") or config["command"]))
-    save_config(Run(folder), config)
-    return Run(folder)
-
-
-def save_config(run: Run, config: dict[str, Any]) -> None:
-    paths = [(config, "weights"), (config, "init"), (config, "pretrained"), (config.get("model", {}), "pretrained")]
-    for node, key in [*paths, *itertools.product([config.get("dataset", {})], ("root", "labels"))]:
-        if isinstance(node.get(key), str):
-            node[key] = str(Path(node[key]).absolute())
-    write_text(run.dir / OUTPUT_MARKER, "visionkit does not look for data in this folder.\n")
-    write_text(run.dir / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
-
-
-def _new_folder(name: str) -> Path:
-    stamp = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{name}"
-    for attempt in itertools.count(1):
-        folder = Path("runs", stamp if attempt == 1 else f"{stamp}_{attempt}")
-        try:
-            folder.mkdir(parents=True)
-            break
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise FileError(folder, f"could not be made: {error.strerror}. Give output=DIR") from error
-    return folder
+    for key in _PATHS:
+        if get_key(config, key):
+            set_key(config, key, absolute(get_key(config, key)))

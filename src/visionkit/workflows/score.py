@@ -12,9 +12,10 @@ from visionkit.reports.tables import write_csv
 from visionkit.reports.terminal import say
 from visionkit.tasks import TASKS, get_task
 from visionkit.workflows.comparison.scored import read_scored
+from visionkit.workflows.folders import claim
 from visionkit.workflows.report import write_report
 from visionkit.workflows.results import write_results
-from visionkit.workflows.runs import Run, claim
+from visionkit.workflows.runs import Run
 
 
 def score(

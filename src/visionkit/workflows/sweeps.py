@@ -1,125 +1,124 @@
-"""Sweeps: planning the jobs, and running each in a fresh process from its saved config."""
+"""Sweeps, on Hydra's sweepers and launchers.
 
-import copy
-import itertools
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+Where the jobs are known beforehand, each gets its folder and config first. So a mistake in any shows at once, and
+`resume=` needs nothing but the folder.
+"""
 
-from visionkit.config.arguments import Arguments, sweep_values
-from visionkit.config.compose import Config, compose, flatten, require, set_key
+import json
+import os
+import shutil
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from visionkit.config.arguments import Arguments, to_text
+from visionkit.config.compose import Composed, hydra_app
+from visionkit.config.keys import Config
+from visionkit.config.targets import BUNDLED
 from visionkit.errors import VisionkitError
-from visionkit.media.files import existing, write_json
+from visionkit.media.files import write_json
 from visionkit.reports.terminal import say
-from visionkit.workflows.launch import failure, refuse_outside_ranks, run_jobs
-from visionkit.workflows.runs import Run, create_run
-
-MAX_JOBS = 10_000
-
-
-@dataclass(frozen=True)
-class Sweep(Run):
-    """A folder of runs."""
-
-    @property
-    def runs(self) -> list[Run]:
-        return [Run(self.dir / name) for name in self._read("sweep.json")["jobs"]]
-
-    @property
-    def failed(self) -> list[Run]:
-        """The runs that have not finished."""
-        return [run for run in self.runs if not run.finished]
+from visionkit.workflows.jobs import Job
+from visionkit.workflows.launch import failure
+from visionkit.workflows.launchers import is_queue, launcher_for, slots_for
+from visionkit.workflows.plan import finish, grid_of, plan
+from visionkit.workflows.ranks import ERROR_FILE
+from visionkit.workflows.resume import has_work, resumed_config
+from visionkit.workflows.runs import Run, Sweep
 
 
-def plan(arguments: Arguments, named: bool = True) -> dict[str, Config]:
-    """Each job's config under a name of its own. A plain run is the one job "".
+def start_sweep(sweep: Sweep, app: Any, folder: Path, arguments: Arguments, composed: Composed, named: bool) -> Sweep:
+    """`app` is Hydra on the configs in `folder`, and `named` whether the user chose the experiment."""
+    first, node = composed.config, composed.hydra
+    settings = hydra_settings(node)
+    searches = node["runtime"]["choices"]["hydra/sweeper"] != "basic"
+    if searches and (first["rows"] or grid_of(first, arguments)):
+        raise VisionkitError("grid, rows and dataset.folds need Hydra's basic sweeper.")
+    jobs = {} if searches else plan(app, folder, arguments, named)
+    configs = list(jobs.values()) or [finish(first, arguments, named)] * node["sweeper"].get("n_jobs", 1)
+    launcher = launcher_for(configs[0], settings["launcher"])
+    slots = slots_for(launcher, configs)
 
-    The jobs are the combinations of the values on the command line (with -m), the experiment's `grid`, and its `rows`.
-    `named` is whether the user chose the experiment.
-    """
-    jobs: dict[str, Config] = {}
-    for chosen in _combinations(arguments.values if arguments.multirun else {}):
-        base = arguments.with_values(chosen)
-        config = compose("train", base)
-        grid = {key: _text(values) for key, values in config["grid"].items() if key not in arguments.values}
-        for point, (row, entry) in itertools.product(_combinations(grid), (config["rows"] or {None: {}}).items()):
-            own = dict(text.split("=", 1) for text in entry.get("overrides", ()))
-            if clash := own.keys() & arguments.values.keys():
-                raise VisionkitError(f"{min(clash)} is what this table varies, so it cannot be set too.")
-            values = {key: text for key, text in grid.items() if key not in point} | point | own
-            job = compose("train", base.with_values(values)) if values else copy.deepcopy(config)
-            if job["init"]:
-                from visionkit.workflows.init import adopt_architecture  # which loads torch
-
-                adopt_architecture(job, {key.lstrip("+") for key in base.values | values}, named)
-            label = ",".join([*filter(None, [row]), *(f"{key}={text}" for key, text in (chosen | point).items())])
-            name = f"{len(jobs):02}_{re.sub(r'[^A-Za-z0-9_.=,+-]+', '_', label)[:80]}".rstrip("_")
-            jobs[name] = _finish(job | {"rows": {}, "grid": {}, "row": row, "published": entry.get("published")}, base)
-    is_sweep = arguments.multirun or config["rows"] or config["grid"]
-    return jobs if is_sweep else {"": jobs.popitem()[1]}
-
-
-def _text(values: object) -> str:
-    return (
-        ",".join("null" if value is None else str(value) for value in values)
-        if isinstance(values, list)
-        else str(values)
-    )
-
-
-def _combinations(values: dict[str, str]) -> list[dict[str, str]]:
-    axes = {key: own for key, text in values.items() if len(own := sweep_values(key, text)) > 1}
-    # Seeds change slowest, so that a sweep that is cut short has every setting at least once.
-    keys = sorted(axes, key=lambda key: key != "seed")
-    combinations = list(itertools.islice(itertools.product(*(axes[key] for key in keys)), MAX_JOBS + 1))
-    if len(combinations) > MAX_JOBS:
-        raise VisionkitError(f"The sweep has more than {MAX_JOBS:,} jobs.")
-    return [dict(zip(keys, combination, strict=True)) for combination in combinations]
-
-
-def _finish(config: Config, arguments: Arguments) -> Config:
-    existing(require(config, "dataset.root", "DIR"))
-    require(config, "task", "saliency|detection")
-    settle_length(config, arguments.values)
-    refuse_outside_ranks(config)
-    return config
-
-
-def settle_length(config: Config, typed: Iterable[str]) -> None:
-    """A length that is typed in epochs, steps or minutes replaces the config's in the other units."""
-    unlimited = {"trainer.max_epochs": -1, "trainer.max_steps": -1, "minutes": None}
-    values = flatten(config)
-    limited = {key for key, off in unlimited.items() if values.get(key, off) not in (off, None)}
-    # An experiment that gives steps or minutes still inherits a number of epochs.
-    chosen = limited & {key.lstrip("+") for key in typed} or limited - {"trainer.max_epochs"} or limited
-    for key in limited - chosen:
-        set_key(config, key, unlimited[key])
-    if config["row"] and config["minutes"]:
-        raise VisionkitError(
-            "The rows of a table get equal steps, so minutes= does not apply. Set trainer.max_epochs=."
-        )
-
-
-def create_sweep(jobs: dict[str, Config]) -> Sweep:
-    first = next(iter(jobs.values()))
-    folder = create_run({"command": "sweep", "experiments": first.get("experiments"), "output": first["output"]}).dir
+    sweep.save_config({"command": "sweep", "experiments": first.get("experiments"), "output": first["output"]})
     for name, config in jobs.items():
-        create_run(config | {"output": str(folder / name)})
-    write_json(folder / "sweep.json", {"jobs": list(jobs)})
-    return Sweep(folder)
+        Run(sweep.dir / name).save_config(config | {"output": str(sweep.dir / name)})
+    write_json(sweep.dir / "sweep.json", {"jobs": list(jobs), "hydra": settings})
+    if not searches:
+        return resume_sweep(sweep, Arguments(), None)
+
+    overrides = list(composed.overrides)
+    if "direction" in node["sweeper"] and "hydra.sweeper.direction" not in arguments.keys:
+        overrides.append("hydra.sweeper.direction=maximize")
+    kept = Path(shutil.copytree(folder, sweep.dir / ".hydra" / "conf"))  # jobs on other machines compose from it
+    say(f"{sweep.dir}: searching. Each job writes its progress to its log.txt.")
+    job = Job(sweep.dir.absolute(), Arguments(), slots, None, (arguments, named))
+    _multirun(kept, arguments.config_name or "train", job, launcher, overrides)
+    return _conclude(sweep)
 
 
-def run_sweep(sweep: Sweep, at_once: int) -> Sweep:
-    """Run or resume the jobs that have not finished, then write the sweep's report."""
+def hydra_settings(node: Config) -> Config:
+    """What a sweep keeps of Hydra's own config, for its jobs and for a resume."""
+    basic = node["runtime"]["choices"]["hydra/launcher"] == "basic"
+    return {
+        "launcher": None if basic else node["launcher"],
+        "callbacks": node["callbacks"],
+        "env": node["job"]["env_set"],
+    }
+
+
+def resume_sweep(sweep: Sweep, changes: Arguments, settings: Config | None) -> Sweep:
+    """Run or resume the jobs that have not finished. `settings` replace the sweep's own `hydra_settings`."""
+    settings = settings or json.loads((sweep.dir / "sweep.json").read_bytes()).get("hydra", {})
+    configs = {run: resumed_config(run, changes) for run in sweep.runs}
+    waiting = {run: config for run, config in configs.items() if has_work(run, config)}
+    say(f"{sweep.dir}: {len(waiting)} of {len(configs)} jobs to run. Each writes its progress to its log.txt.")
+    for run in configs:
+        (run.dir / ERROR_FILE).unlink(missing_ok=True)
+    launch(sweep.dir, waiting, changes, settings)
+    return _conclude(sweep)
+
+
+def launch(folder: Path, configs: dict[Run, Config], changes: Arguments, settings: Config) -> None:
+    """One multirun over the runs' folders for each launcher that they need. A SLURM array has one set of resources."""
+    batches: dict[str, list[Run]] = defaultdict(list)
+    for run, config in configs.items():
+        batches[json.dumps(launcher_for(config, settings.get("launcher")))].append(run)
+    for text, runs in batches.items():
+        launcher = json.loads(text)
+        names = ",".join(to_text(run.dir.relative_to(folder)) for run in runs)
+        own = {"++hydra.callbacks": settings.get("callbacks"), "++hydra.job.env_set": settings.get("env")}
+        overrides = [f"job={names}", *(f"{key}={to_text(value)}" for key, value in own.items() if value)]
+        job = Job(folder.absolute(), changes, slots_for(launcher, [configs[run] for run in runs]), None)
+        _multirun(BUNDLED / "conf", "job", job, launcher, overrides)
+
+
+def _multirun(configs: Path, name: str, job: Job, launcher: Config | None, overrides: list[str]) -> None:
+    overrides = [*overrides, "hydra.mode=MULTIRUN", f"hydra.sweep.dir={to_text(job.folder)}"]
+    if launcher:
+        overrides += ["hydra.launcher=null", f"++hydra.launcher={to_text(launcher)}"]
+    job.owner = None if is_queue(launcher) else os.getpid()
+    with ExitStack() as stack:
+        if launcher and "submitit" in launcher["_target_"]:
+            from submitit.helpers import clean_env
+
+            stack.enter_context(clean_env())  # inside an allocation, the new jobs would inherit its variables
+        app = stack.enter_context(hydra_app(configs))
+        try:
+            app.multirun(name, job, overrides, with_log_configuration=False)
+        except Exception as error:  # each launcher and sweeper has errors of its own, and a job raises none
+            cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+            raise VisionkitError(f"Hydra could not run the jobs: {cause}") from error
+
+
+def _conclude(sweep: Sweep) -> Sweep:
     from visionkit.workflows.report import write_report
 
-    waiting = sweep.failed
-    say(f"{sweep.dir}: {len(waiting)} of {len(sweep.runs)} jobs to run. Each writes its progress to its log.txt.")
-    for position, run in enumerate(run_jobs(waiting, at_once), 1):
-        say(f"[{position}/{len(waiting)}] {run.dir.name}: {'finished' if run.finished else 'failed'}")
-    if len(sweep.failed) < len(sweep.runs):
+    if any(run.finished for run in sweep.runs):
         write_report(sweep.runs, sweep.dir)
-    if sweep.failed:
-        say(f"{len(sweep.failed)} job(s) failed:", *(f"  {run.dir.name}: {failure(run)}" for run in sweep.failed))
+    if (best := sweep.dir / "optimization_results.yaml").exists():
+        say(f"The best settings are in {best}")
+    if failed := sweep.failed:
+        say(f"{len(failed)} job(s) failed:", *(f"  {run.dir.name}: {failure(run)}" for run in failed))
         say(f"To try them again: visionkit train resume={sweep.dir}")
     return sweep

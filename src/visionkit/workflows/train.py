@@ -1,117 +1,184 @@
 """`visionkit train`: one run, a sweep of runs, or the rest of either."""
 
 import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, Literal
 
-from visionkit.config.arguments import Arguments, value_of
-from visionkit.config.compose import Config, check_values, override
+from omegaconf import DictConfig
+
+from visionkit.config.arguments import Arguments, to_text
+from visionkit.config.compose import compose_in, config_folder, hydra_app
+from visionkit.config.keys import Config
 from visionkit.errors import VisionkitError
 from visionkit.media.files import existing
 from visionkit.reports.terminal import say
 from visionkit.workflows.datasets import NAMING_KEYS, with_experiment
-from visionkit.workflows.launch import refuse_outside_ranks, run_apart
-from visionkit.workflows.runs import Run, create_run, refuse_used, save_config
-from visionkit.workflows.sweeps import Sweep, create_sweep, plan, run_sweep, settle_length
+from visionkit.workflows.folders import claim, reclaim
+from visionkit.workflows.launch import failure, needs_workers, run_apart
+from visionkit.workflows.launchers import launcher_for
+from visionkit.workflows.plan import current_config, finish, grid_of
+from visionkit.workflows.ranks import outside_ranks
+from visionkit.workflows.resume import has_work, resumed_config
+from visionkit.workflows.runs import Run, Sweep
+from visionkit.workflows.sweeps import hydra_settings, launch, resume_sweep, start_sweep
 
-# What may change when a run goes on. Anything else would make it another experiment.
-_RESUMABLE = (
-    "trainer.",
-    "launcher",
-    "pretrained",
-    "init",
-    "compile",
-    "gradient_checkpointing",
-    "minutes",
-    "jobs",
-    "workers",
-    "cache_mb",
-    "dataset.root",
-    "dataset.labels",
-)
+Group = str | Mapping[str, Any] | None  # the name of a file in that config group, or some of its settings
 
 
-def train(*overrides: str) -> Run:
-    """Train a model, as in `train("experiments=sacs_lite", "dataset.root=scans")`. Returns `run.dir` and `run.metrics`.
+def train(
+    *overrides: str,
+    experiments: str | Path | None = None,
+    dataset: Group = None,
+    model: Group | type = None,
+    loss: Group | type = None,
+    augmentation: Group | type = None,
+    optimizer: Group | type = None,
+    scheduler: Group | type = None,
+    trainer: Group = None,
+    callbacks: Group | Sequence[str] = None,
+    logger: Group | Sequence[str] = None,
+    launcher: Group = None,
+    pipeline: Mapping[str, Any] | None = None,
+    task: Literal["detection", "saliency"] | None = None,
+    minutes: float | None = None,
+    size: int | None = None,
+    batch_size: int | None = None,
+    nominal_batch_size: int | None = None,
+    pretrained: bool | str | Path | None = None,
+    init: str | Path | None = None,
+    code: str | Path | Sequence[str | Path] | None = None,
+    resume: str | Path | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    cache_mb: int | None = None,
+    compile: bool | None = None,
+    gradient_checkpointing: bool | None = None,
+    jobs: int | None = None,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    rows: Mapping[str, Mapping[str, Any]] | None = None,
+    name: str | None = None,
+    output: str | Path | None = None,
+) -> Run:
+    """Train a model, as in `train(dataset={"root": Path("scans")}, minutes=10)`.
 
-    Given a sweep, this runs it like the command line does, and returns a `Sweep`.
+    The keywords are the config's keys, and `overrides` the command line's `key=value` words. A group takes the name
+    of one of its files, or a mapping of its settings. An experiment that sweeps returns a `Sweep`.
     """
-    started, arguments = time.monotonic(), Arguments.parse(overrides)
-    if "resume" in arguments.values:
-        return _resume(arguments, started)
-    jobs = plan(with_experiment(arguments), named=not arguments.values.keys().isdisjoint(NAMING_KEYS))
-    config = next(iter(jobs.values()))
-    refuse_used(config["output"])
-    if "" not in jobs:
-        return run_sweep(create_sweep(jobs), config["jobs"])
-    return _run(config, started)
+    return _train(Arguments.parse(overrides, locals()))
 
 
-def sweep(*overrides: str) -> Sweep:
-    """Train every combination of comma-separated values, as in `sweep("dataset.root=scans", "seed=0,1,2")`.
+def sweep(
+    *overrides: str,
+    experiments: str | Path | Sequence[str] | None = None,
+    dataset: Group = None,
+    model: Group | type | Sequence[str] = None,
+    loss: Group | type | Sequence[str] = None,
+    augmentation: Group | type | Sequence[str] = None,
+    optimizer: Group | type | Sequence[str] = None,
+    scheduler: Group | type | Sequence[str] = None,
+    trainer: Group = None,
+    launcher: Group = None,
+    seed: int | Sequence[int] | None = None,
+    size: int | Sequence[int] | None = None,
+    batch_size: int | Sequence[int] | None = None,
+    minutes: float | Sequence[float] | None = None,
+    jobs: int | None = None,
+    resume: str | Path | None = None,
+    output: str | Path | None = None,
+    **others: Any,
+) -> Sweep:
+    """Train every combination of values, as in `sweep(dataset={"root": "scans"}, seed=[0, 1, 2])`.
 
-    A job that fails does not stop the others: see `sweep.failed`.
+    It takes all of `train`'s keywords. A list or a range is swept, and a tuple is one value. A job that fails does
+    not stop the others: see `Sweep.failed`.
     """
-    result = train("-m", *overrides)
+    keywords = {key: value for key, value in locals().items() if key != "others"}
+    result = _train(Arguments.parse(["-m", *overrides], keywords | others))
     if not isinstance(result, Sweep):
         raise VisionkitError(f"{result.dir} is one run, not a sweep.")
     return result
 
 
-def _run(config: Config, started: float, run: Run | None = None) -> Run:
-    from visionkit.training.hardware import process_count
-    from visionkit.workflows.fit import fit  # after the arguments are checked, since Lightning is slow to import
+def _train(arguments: Arguments) -> Run:
+    started = time.monotonic()
+    if "resume" in arguments.keys:
+        return _resume(arguments, started)
+    named, arguments = not arguments.keys.isdisjoint(NAMING_KEYS), with_experiment(arguments)
+    with config_folder(arguments) as folder, hydra_app(folder) as app:
+        config, node, overrides = composed = compose_in(folder, "train", arguments)
+        sweeps = node["mode"] is not None and node["mode"].name == "MULTIRUN"
+        if (
+            sweeps
+            or arguments.multirun
+            or config["rows"]
+            or grid_of(config, arguments)
+            or node["sweeper"].get("params")
+        ):
+            if (ranks := outside_ranks()).total > 1:
+                raise VisionkitError(f"Start a sweep once, without {ranks.starter}. Each job starts its own ranks.")
+            with claim(config) as run:
+                return start_sweep(Sweep(run.dir), app, folder, arguments, composed, named)
 
-    if process_count(config["trainer"]) > 1 or config["launcher"]:
-        return run_apart(run or create_run(config))
-    return fit(config, started, run)
+        with claim(config) as run:
+            errors: list[BaseException] = []
+
+            def job(composed: DictConfig) -> None:
+                try:
+                    own = finish(current_config(composed, arguments), arguments, named)
+                    _run(Run(place), own | {"output": config["output"]}, started)
+                except VisionkitError as error:  # Hydra would print a line of its own before it
+                    errors.append(error)
+
+            place = run.dir.absolute() if node["job"]["chdir"] else run.dir
+            overrides += ["hydra.output_subdir=null"] if outside_ranks().rank else []
+            app.run(arguments.config_name or "train", job, [*overrides, f"hydra.run.dir={to_text(run.dir)}"])
+            if errors:
+                raise errors[0]
+    return _queue(run, Arguments()) if config["launcher"] else run
+
+
+def _run(run: Run, config: Config, started: float) -> None:
+    if launcher_for(config | {"jobs": 1}, None):
+        run.save_config(config)
+        (run.dir / "slurm").mkdir(exist_ok=True)  # from now on the folder counts as used
+    elif needs_workers(config):
+        run_apart(run, config)
+    else:
+        from visionkit.workflows.fit import fit  # after the arguments are checked, since Lightning is slow to import
+
+        fit(config, run, started)
+
+
+def _queue(run: Run, changes: Arguments) -> Run:
+    """The job takes the folder's lock, so the caller must have released it."""
+    launch(run.dir, {run: resumed_config(run, changes)}, changes, {})
+    if run.error or not run.finished:
+        raise VisionkitError(failure(run))
+    return run
 
 
 def _resume(arguments: Arguments, started: float) -> Run:
-    changes = dict(arguments.values)
-    folder = existing(value_of("resume", changes.pop("resume")) or ".")
-    folder = folder.parents[1] if folder.name == "last.ckpt" else folder
-    if "output" in changes and Path(value_of("output", changes["output"])).resolve() == folder.resolve():
-        del changes["output"]
-    if fixed := [key for key in changes if not key.lstrip("+").startswith(_RESUMABLE)]:
-        allowed = ", ".join(key + "*" * key.endswith(".") for key in _RESUMABLE)
-        raise VisionkitError(f"{fixed[0]} cannot change when a run goes on. Only these can: {allowed}.")
-    is_sweep = (folder / "sweep.json").exists()
-    runs = Sweep(folder).runs if is_sweep else [Run(folder)]
-    configs = [_changed(run, changes) for run in runs]
-    for run, config in zip(runs, configs, strict=True):
-        with run.locked():
-            if _length(config) != _length(run.config):
-                (run.dir / "metrics.json").unlink(missing_ok=True)  # it is no longer finished
-            save_config(run, config)
-    if is_sweep:
-        return run_sweep(Sweep(folder), configs[0]["jobs"])
-    if runs[0].finished:
-        say(f"{folder} has finished. To extend it, give a larger trainer.max_epochs= or minutes=.")
-        return runs[0]
-    return _run(configs[0], started, runs[0])
-
-
-def _length(config: Config) -> tuple[object, ...]:
-    return config["minutes"], config["trainer"]["max_epochs"], config["trainer"].get("max_steps")
-
-
-def _changed(run: Run, changes: dict[str, str]) -> Config:
-    config = run.config
-    if config["command"] != "train":
-        raise VisionkitError(f"{run.dir} is the output of `{config['command']}`, not a training run.")
-    began_trained = bool(config["init"])
-    override(config, changes)
-    if bool(config["init"]) != began_trained:
-        raise VisionkitError("When a run goes on, init= can only say where the file that it began from is now.")
-    check_values(config)
-    if changes.keys() & {"minutes", "trainer.max_epochs", "trainer.max_steps"}:
-        settle_length(config, changes)
-    if "pretrained" in changes:  # the checkpoint has the weights, but the network is built first
-        if bool(config["pretrained"]) != bool(config["model"]["pretrained"]):
-            raise VisionkitError("When a run goes on, pretrained= can only say where its backbone's weights are now.")
-        config["model"]["pretrained"] = config["pretrained"]
-    refuse_outside_ranks(config)
-    done = len((run.dir / "history.csv").read_bytes().splitlines()) - 1 if (run.dir / "history.csv").exists() else 0
-    if 0 <= config["trainer"]["max_epochs"] < done:
-        raise VisionkitError(f"{run.dir} has trained for {done} epochs already. Give a larger trainer.max_epochs=.")
-    return config
+    folder = existing(arguments.value("resume") or ".")
+    run = Run(folder.parents[1] if folder.name == "last.ckpt" else folder)
+    dropped = (
+        ["resume", "output"] if Path(arguments.value("output") or "").resolve() == run.dir.resolve() else ["resume"]
+    )
+    changes = replace(arguments, values={key: text for key, text in arguments.values.items() if key not in dropped})
+    if (run.dir / "sweep.json").exists():
+        settings = None
+        if own := {key: text for key, text in changes.values.items() if key.lstrip("+").startswith("hydra")}:
+            with config_folder(changes) as configs, hydra_app(configs):
+                settings = hydra_settings(compose_in(configs, "train", Arguments(own)).hydra)
+        with reclaim(run):
+            return resume_sweep(Sweep(run.dir), changes, settings)
+    resumed_config(run, changes)  # what is no run gets no lock file
+    with reclaim(run):
+        if not has_work(run, config := resumed_config(run, changes)):
+            say(f"{run.dir} has finished. To extend it, give a larger trainer.max_epochs= or minutes=.")
+            return run
+        if not config["launcher"]:
+            _run(run, config, started)
+            return run
+    return _queue(run, changes)

@@ -1,74 +1,79 @@
 """Lightning's Trainer as `train` and `evaluate` both use it."""
 
 import logging
+import signal
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning.pytorch.callbacks import ProgressBar
 
-from visionkit.config.compose import Config, instantiate
+from visionkit.config.keys import Config
+from visionkit.config.targets import instantiate
 from visionkit.data.index import Sample
 from visionkit.errors import VisionkitError
+from visionkit.reports.terminal import say
 from visionkit.runtime.engines import Engine
 from visionkit.runtime.pipeline import Pipeline
 from visionkit.runtime.scorer import Scores
 from visionkit.tasks import get_task
-from visionkit.training.callbacks import KeepSigterm, SafeCheckpointIO
-from visionkit.training.hardware import best_workers, process_count
+from visionkit.training.callbacks import KeepSigterm
+from visionkit.training.checkpoints import SafeCheckpointIO
+from visionkit.training.data import EvaluationData
+from visionkit.training.hardware import TimmSyncBatchNorm, process_count, unusable_gpu, uses_cuda
+from visionkit.workflows.ranks import cluster_environment
 
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    """Lightning's tips and advice concern choices that are made here, and not by the user."""
+    """Hide Lightning's advice, which concerns choices that are made here. Errors and Ctrl-C pass as themselves."""
     loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
-    levels = [logger.level for logger in loggers]
+    levels, on_interrupt = [logger.level for logger in loggers], signal.getsignal(signal.SIGINT)
     try:
         for logger in loggers:
             logger.setLevel(logging.ERROR)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="lightning")
             yield
+    except SystemExit as error:
+        if isinstance(error.__context__, KeyboardInterrupt):  # Lightning exits with 1, and ignores the next Ctrl-C
+            signal.signal(signal.SIGINT, on_interrupt)
+            raise error.__context__ from None
+        raise
+    except VisionkitError as error:
+        if "DataLoader worker" in str(error):  # torch puts the worker's traceback before the message
+            raise VisionkitError(str(error).rpartition("VisionkitError: ")[2].strip()) from error
+        raise
+    except MisconfigurationException as error:
+        raise VisionkitError(f"Lightning refused the settings: {error}") from error
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
 
 
-def make_trainer(config: Config, callbacks: Sequence[Any] = (), **ours: Any) -> Trainer:
-    """`callbacks` come before the config's own. `ours` replace its values."""
+def make_trainer(config: Config, callbacks: Sequence[Any] = (), folder: Path | None = None, **ours: Any) -> Trainer:
+    """`callbacks` come before those under `trainer`, and `ours` replace its values. `folder` is the run's."""
     given = {key: value for key, value in config["trainer"].items() if key not in ours}
-    arguments = {
-        "enable_progress_bar": False,
-        "enable_model_summary": False,
-        "use_distributed_sampler": False,
-        "num_sanity_val_steps": 0,
-        **instantiate(given),
-        **ours,
-        "sync_batchnorm": False,  # `fit` converts the network itself, since Lightning would drop timm's activations
-        "max_steps": -1,  # the clock counts steps, since Lightning resumes in another way when it does
-    }
-    # Left to itself, Lightning takes any SLURM allocation for one whose ranks have been started already.
-    queued = (config.get("launcher") or {}).get("cluster") == "slurm"
-    environment = SLURMEnvironment(auto_requeue=False) if queued else LightningEnvironment()
-    arguments["plugins"] = [environment, SafeCheckpointIO(), *arguments.get("plugins", ())]
+    arguments = {"enable_model_summary": False, "num_sanity_val_steps": 0, **instantiate(given, folder), **ours}
     arguments["callbacks"] = [KeepSigterm(), *callbacks, *arguments.get("callbacks", ())]
+    arguments["plugins"] = [cluster_environment(), SafeCheckpointIO(), *arguments.get("plugins", ())]
+    arguments.setdefault("enable_progress_bar", any(isinstance(own, ProgressBar) for own in arguments["callbacks"]))
     if process_count(arguments) == 1:
         arguments["strategy"] = "auto"
-    if not arguments.get("limit_val_batches", 1):
-        raise VisionkitError("trainer.limit_val_batches cannot be 0: validation chooses the model that is saved.")
+    elif arguments["sync_batchnorm"]:
+        if not uses_cuda(arguments["accelerator"]):
+            raise VisionkitError("trainer.sync_batchnorm works on CUDA only.")
+        arguments["plugins"].append(TimmSyncBatchNorm())
+    if arguments["accelerator"] == "auto" and (cause := unusable_gpu()):
+        say(f"warning: this machine has a GPU that torch cannot use, so the CPU does the work. {cause}")
     try:
         return Trainer(**arguments)
     except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
         raise VisionkitError(f"The trainer's settings were refused: {error}") from error
-
-
-def workers(config: Config) -> int:
-    devices = process_count(config["trainer"]) // config["trainer"]["num_nodes"]
-    return best_workers(config["trainer"]["accelerator"], devices) if config["workers"] is None else config["workers"]
 
 
 def score_sets(
@@ -80,18 +85,13 @@ def score_sets(
     degrade: Any = None,
     on_result: Callable[[Any, Any], None] | None = None,
 ) -> dict[str, Scores]:
-    """Run the validation loop over each of the sets that the samples belong to. `on_result` gets each sample with
-    its result, in the process that computed it."""
+    """The scores of each set that the samples belong to. `on_result` gets each sample with its result, in the process
+    that computed it."""
     task = get_task(config["task"])
-    module_type, data_type = task.module_type, task.data_module_type
-    module, sets, scores = module_type(engine, pipeline, degrade=degrade), defaultdict(list), {}
-    module.scores_in_float32 = config["command"] == "train"  # `evaluate` takes trainer.precision
+    module = task.module_type(engine, pipeline=pipeline, degrade=degrade)
     module.on_result = on_result
-    for sample in samples:
-        sets[sample.subset].append(sample)
-    for name, own in sets.items():
-        data = data_type([], own, pipeline, batch_size=config["batch_size"], workers=workers(config))
-        trainer.validate(module, datamodule=data, verbose=False)
-        assert module.scores
-        scores[name] = module.scores
-    return scores
+    data = EvaluationData(
+        task.data_module_type.dataset_type(samples, pipeline), config["batch_size"], config["workers"]
+    )
+    trainer.validate(module, data, verbose=False)
+    return {name: module.scores[name] for name in dict.fromkeys(x.subset for x in samples) if name in module.scores}

@@ -1,50 +1,40 @@
-"""`python -m visionkit.workflows.worker RUN`: do, or go on with, the run whose config is saved in that folder."""
+"""`python -m visionkit.workflows.worker RUN CONFIG`: one rank of a run, as `launch.run_apart` starts it."""
 
+import json
 import os
 import sys
+import threading
 import time
 from pathlib import Path
-from typing import Any
 
-from visionkit.errors import VisionkitError
-from visionkit.media.files import write_text
 from visionkit.reports.terminal import console
+from visionkit.workflows.ranks import exit_on_error, outside_ranks
 from visionkit.workflows.runs import Run
 
-ERROR_FILE = "error.txt"
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)  # nothing is ever written, so this returns when the pipe closes
+    os._exit(1)
 
 
-class Job:
-    """One rank's work. The process that started the job reads why it failed from the run's error.txt."""
-
-    def __call__(self, folder: str) -> int:
-        started, run = time.monotonic(), Run(Path(folder))
-        first = not any(int(os.environ.get(name, 0)) for name in ("LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
-        console.quiet = not first
-        try:
+def main() -> None:
+    started, run, config = time.monotonic(), Run(Path(sys.argv[1])), json.loads(sys.argv[2])
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    console.quiet = bool(outside_ranks().rank or int(os.environ.get("LOCAL_RANK", 0)))
+    try:
+        with exit_on_error(run.dir, show=False):
             from visionkit.workflows.evaluate import run_evaluation
             from visionkit.workflows.fit import fit
+            from visionkit.workflows.launch import needs_workers
 
-            config = run.config
+            needs_workers(config)
             if config["command"] == "train":
-                fit(config, started, run)
+                fit(config, run, started)
             else:
                 run_evaluation(config, run)
-        except Exception as error:
-            expected = isinstance(error, VisionkitError)
-            if first or not (run.dir / ERROR_FILE).exists():
-                write_text(run.dir / ERROR_FILE, f"{error}\n" if expected else f"{type(error).__name__}: {error}\n")
-            if not expected:
-                raise
-            return 1
-        return 0
-
-    def checkpoint(self, folder: str) -> Any:
-        """What submitit queues when SLURM preempts the job or its time is up: the same job, which then resumes."""
-        from submitit.helpers import DelayedSubmission
-
-        return DelayedSubmission(self, folder)
+    except KeyboardInterrupt:
+        os._exit(130)
 
 
 if __name__ == "__main__":
-    raise SystemExit(Job()(sys.argv[1]))
+    main()

@@ -1,6 +1,5 @@
 """Objects in the sweep's own coordinates, where one that comes back into view is found at its old place."""
 
-
 import numpy as np
 
 from visionkit.detection.geometry import clip, sides

@@ -23,7 +23,9 @@ _KINDS = {
     **dict.fromkeys(("object", "objects", "instance", "instances", "inst"), "instance"),
 }
 _FILLERS = {"id", "ids", "map", "maps", "npy", "png", "raw"}
-_MAP_ROW = re.compile(r"([^:]+):(?: *(\d+) *, *(\d+) *, *(\d+) *)?(?::[^:]*){0,2}|([\w .-]+)")  # name:colour:parts:actions
+_MAP_ROW = re.compile(
+    r"([^:]+):(?: *(\d+) *, *(\d+) *, *(\d+) *)?(?::[^:]*){0,2}|([\w .-]+)"
+)  # name:colour:parts:actions
 _DRAWINGS = {"visualization", "visualisation", "viz", "overlay", "overlays"}
 
 

@@ -1,0 +1,1 @@
+# Each entry of `callbacks` is a name with a Lightning callback under it.

@@ -1,0 +1,1 @@
+# history.csv is written in any case.

@@ -1,0 +1,2 @@
+_target_: visionkit.saliency.saliency_loss
+bce: 1.0

@@ -1,0 +1,3 @@
+_target_: visionkit.training.Triangle
+low: 0.01
+peak: 0.5

@@ -1,0 +1,87 @@
+"""The files that a run keeps while it trains. Rank 0 alone writes them."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from visionkit.media.images import write_image
+from visionkit.reports.sheets import sheet
+from visionkit.reports.tables import write_csv
+from visionkit.runtime.scorer import gather
+from visionkit.training.callbacks.time import Stopwatch
+
+
+class History(Callback):
+    """One row per epoch, of mean losses and validation scores, in `rows` and a CSV file."""
+
+    def __init__(self, path: Path, stopwatch: Stopwatch) -> None:
+        self.path, self.stopwatch = path, stopwatch
+        self.rows: list[dict[str, float]] = []
+        self._lr: float | None = None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.rows = state_dict["rows"]
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        self._lr = max(group["lr"] for group in trainer.optimizers[0].param_groups)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if self._lr is None:  # a resumed epoch had no batch left
+            return
+        logged = {
+            key.removeprefix("train/"): x for key, x in trainer.callback_metrics.items() if key.startswith("train/")
+        }
+        ranks = gather({name: float(x) for name, x in logged.items() if name not in ("loss_step", "loss_epoch")})
+        row = {
+            "epoch": len(self.rows) + 1,
+            "step": trainer.global_step,
+            "seconds": round(self.stopwatch.seconds, 1),
+            "lr": self._lr,
+            **{name: sum(own[name] for own in ranks) / len(ranks) for name in ranks[0]},
+            **(pl_module.scores[""].metrics if pl_module.scores else {}),
+        }
+        row.pop("images", None)
+        self.rows.append(row)
+        self._lr = None
+        if trainer.is_global_zero:
+            write_csv(self.path, self.rows)
+
+
+class SaveProgress(Checkpoint):
+    """After each validation, saves the checkpoint to resume from. After the best so far, also model.safetensors, and
+    pictures of some predictions."""
+
+    def __init__(self, folder: Path, checkpoint: Path) -> None:
+        self.folder, self.checkpoint, self.best, self.is_best = folder, checkpoint, -math.inf, False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best, "is_best": self.is_best}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best, self.is_best = state_dict["best"], state_dict["is_best"]
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if self.is_best and trainer.is_global_zero:  # the run may have been killed between the two files
+            pl_module.save(self.folder / "model.safetensors")
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if not (scores := pl_module.scores.get("")):
+            return
+        self.is_best = scores.metrics[pl_module.monitor] >= self.best
+        self.best = max(self.best, scores.metrics[pl_module.monitor])
+        trainer.save_checkpoint(self.checkpoint, weights_only=False)
+        if self.is_best and trainer.is_global_zero:
+            pl_module.save(self.folder / "model.safetensors")
+            columns = [case.panels() for case in scores.cases["examples"]]
+            picture = sheet([column[row] for row in columns[0] for column in columns], len(columns))
+            write_image(self.folder / "samples.png", picture)
+            for logger in trainer.loggers:
+                if isinstance(logger, TensorBoardLogger):
+                    logger.experiment.add_image("samples", picture, trainer.global_step, dataformats="HWC")
