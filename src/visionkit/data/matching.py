@@ -1,7 +1,7 @@
 """Pairing labels, masks and depth maps with their images: by name, never by order."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -39,16 +39,10 @@ class Matcher:
     def _key(self, stem: str) -> str:
         return strip_role(stem)[0] if self._loose else canonical(stem)
 
-    @staticmethod
-    def _spellings(name: str) -> Iterator[str]:
-        yield name
-        yield unquote(name)
-        yield plain_name(name)
-
     def candidates(self, name: str) -> list[str]:
         """The images whose stem and folders fit `name`, as it is written or else as a URL."""
-        for spelling in self._spellings(name):
-            folder, stem, _ = parts(spelling)
+        for respell in (str, unquote, plain_name):
+            folder, stem, _ = parts(respell(name))
             if (key := self._key(stem)) in self._by_stem or (key := self._encoded.get(key, "")):
                 break
         else:

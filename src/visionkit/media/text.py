@@ -1,6 +1,7 @@
 """Label files and lists, with errors that name the file and line."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ MAX_BYTES = 1_000_000_000
 
 def _read(path: Path) -> bytes:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise FileError(path, f"is over the limit of {MAX_BYTES // 10**9} GB for a label file")
-        return path.read_bytes()
+        with path.open("rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                raise FileError(path, f"is over the limit of {MAX_BYTES // 10**9} GB for a label file")
+            return file.readall()
     except OSError as error:
         raise FileError(path, why_unreadable(path, error)) from error
 
@@ -25,7 +27,7 @@ def _read(path: Path) -> bytes:
 def read_lines(path: Path) -> list[tuple[int, str]]:
     """The lines that are not blank, stripped, each with its number."""
     try:
-        text = _read(path).decode("utf-8-sig")
+        text = _read(path).decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         raise FileError(path, "is not UTF-8 text. Save it again as UTF-8") from error
     if "\0" in text:

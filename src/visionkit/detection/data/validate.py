@@ -62,6 +62,9 @@ def clean_boxes(entries: list[ImageLabels], image: Header, problems: Problems) -
             raise FileError(entry.file, f"has {len(entry.boxes):,} boxes for one image. The limit is {MAX_BOXES:,}")
         for box in _to_image(entry, image, problems):
             x1, y1, x2, y2 = box.corners
+            if 0 <= x1 < x2 <= width and 0 <= y1 < y2 <= height and (box.name, box.corners) not in kept:
+                kept[box.name, box.corners] = box
+                continue
             inside = max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
             if x2 <= x1 or y2 <= y1:
                 fault = "has no area, and is dropped"

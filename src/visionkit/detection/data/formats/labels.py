@@ -73,7 +73,8 @@ class Labels:
             if in_fractions:
                 entry.size_wh = entry.size_wh or (1, 1)
                 entry.boxes = [scaled(box, *entry.size_wh) for box in entry.boxes]
-            entry.boxes = _join_groups(_unrotated(box) for box in entry.boxes if box.name not in IGNORED)
+            if any(box.rotation or box.group is not None or box.name in IGNORED for box in entry.boxes):
+                entry.boxes = _join_groups(_unrotated(box) for box in entry.boxes if box.name not in IGNORED)
         self.entries += entries
 
 

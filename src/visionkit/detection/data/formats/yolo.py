@@ -61,8 +61,10 @@ def read_yolo(files: dict[str, Path], names: dict[int, str], keypoints: bool, pr
         with problems.collect():
             for line, text in read_lines(file):
                 if not text.startswith("#"):
-                    with problems.collect(), blame(file, line):
+                    try:
                         entry.boxes.append(_read_box(text, names, keypoints, line))
+                    except ValueError as error:
+                        problems.error(file, str(error), line)
         labels.add([entry])
     return labels
 
