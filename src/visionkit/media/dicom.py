@@ -172,7 +172,7 @@ def _describe(tags: Any) -> Clip:
     clip = Clip(int(tags.get("NumberOfFrames") or 1), _rate(tags))
     if _was_resized(tags):
         return clip._replace(doubt="states a scale for a larger picture, so it was shrunk or cropped after the scan")
-    scales = [
+    scales: list[tuple[float, float]] = [
         (10 * abs(region.get("PhysicalDeltaX") or 0), 10 * abs(region.get("PhysicalDeltaY") or 0))
         for region in _regions(tags, _UNSTATED, _TISSUE, _COLOUR_FLOW)
         if region.get("PhysicalUnitsXDirection") == region.get("PhysicalUnitsYDirection") == _CENTIMETRES
