@@ -55,7 +55,7 @@ def operate(sample: Labelled, operation: str, strength: float) -> Labelled:
 def apply_sub_policy(
     sample: Labelled, steps: tuple[Step, Step], rng: np.random.Generator, keep_visible: bool = True
 ) -> Labelled:
-    """Run both steps, each by its probability. With `keep_visible`, one that wipes out an object leaves the plain image."""
+    """Run each step with its probability. With `keep_visible`, one that wipes out an object leaves the plain image."""
     result = sample
     for operation, probability, magnitude in steps:
         if rng.random() < probability:
