@@ -1,6 +1,7 @@
 """LFSS's encoder: a backbone and a ConvNeXt on colour, the same on depth, fused at four levels."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from timm.layers import LayerNorm2d
@@ -12,6 +13,15 @@ from visionkit.blocks import CSA, Backbone
 def convnext(widths: Sequence[int], depths: Sequence[int]) -> Backbone:
     """An untrained ConvNeXt of any size."""
     return Backbone("convnext_tiny", pretrained=False, dims=tuple(widths), depths=tuple(depths))
+
+
+def resnet(widths: Sequence[int]) -> Backbone:
+    """An untrained ResNet with one block a stage.
+
+    It suits depth better than a ConvNeXt. That one's first layer norm acts on multiples of a single number, and so
+    keeps only the sign of a smooth patch's depth. Batch norm keeps the size too.
+    """
+    return Backbone("resnet10t", pretrained=False, channels=tuple(widths), stem_width=16, zero_init_last=False)
 
 
 class LocalFeatures(nn.Module):
@@ -48,6 +58,10 @@ class DepthStream(Stream):
         self, backbone: Backbone, local: LocalFeatures | None, colour_channels: Sequence[int], gate_kernel: int | None
     ) -> None:
         super().__init__(backbone, local, backbone.channels)
+        if backbone.pretrained:  # a random join between two stages would scramble what the second has learned to expect
+            for join in self.joins:
+                nn.init.dirac_(cast(Tensor, join.weight))
+                nn.init.zeros_(cast(Tensor, join.bias))
         self.gates = nn.ModuleList(
             nn.Sequential(
                 CSA(own, kernel_size=gate_kernel) if gate_kernel else nn.Identity(),

@@ -15,7 +15,7 @@ from visionkit.blocks.position import is_exporting, round_up
 from visionkit.errors import VisionkitError, require_choice
 from visionkit.runtime.network import Network
 from visionkit.saliency.network.decoder import LGE, MFE, SSE, DoubleFusion, Gate
-from visionkit.saliency.network.encoder import ColourStream, DepthStream, LocalFeatures, convnext
+from visionkit.saliency.network.encoder import ColourStream, DepthStream, LocalFeatures, convnext, resnet
 
 STRIDE = 32
 TABLE_SIZE = 384
@@ -41,7 +41,7 @@ class LFSS(Network):
         drop_path: Its stochastic depth rate.
         position_tables: Whether it gets learned absolute positions. Needs a PVTv2.
         depth: False leaves out the depth streams, for data without depth.
-        depth_widths: Widths of a small untrained ConvNeXt that stands in for the depth backbone.
+        depth_widths: Widths of a small untrained network that stands in for the depth backbone.
         local_widths: Widths of the two ConvNeXts that give local features.
         local_depths: Their blocks per level.
         gate_kernel: Side of CSA's spatial gate.
@@ -55,6 +55,9 @@ class LFSS(Network):
         activation: The decoder's, as a name or any `nn.Module`.
         parts: Replacements for "csa", "mfe", "sse", "aspp", "lge", "gate" or "activation", or for one block by its
             path, such as `{"csa": partial(Mine, reduction=4)}`. See `visionkit.blocks.replace_parts`.
+        depth_family: The kind of that small depth network: "convnext" or "resnet".
+        centre_depth: Whether each depth map is shifted so that its mean is mid-grey. A flat background, such as a road,
+            then has one level whatever stands out from it.
     """
 
     training_only = ("double_fusion", "heads.l1", "heads.l2", "heads.l3", "heads.pose")
@@ -78,6 +81,8 @@ class LFSS(Network):
         without: Sequence[str] = (),
         activation: Activation = "relu",
         parts: Parts | None = None,
+        depth_family: str = "convnext",
+        centre_depth: bool = False,
     ) -> None:
         super().__init__(locals())
         parts = parts or {}
@@ -94,12 +99,17 @@ class LFSS(Network):
 
         for part in without:
             require_choice("part", part, ("convnext", "csa", "mfe", "sse", "lge"))
+        require_choice("depth_family", depth_family, ("convnext", "resnet"))
+        self.centre_depth = centre_depth
         colour = make_backbone()
         fused_widths = fused_widths or colour.channels
         self.colour = ColourStream(colour, make_local(), fused_widths)
         self.depth: DepthStream | None = None
         if depth:
-            stages = convnext(depth_widths, (1, 1, 1, 1)) if depth_widths else make_backbone()
+            if not depth_widths:
+                stages = make_backbone()
+            else:
+                stages = resnet(depth_widths) if depth_family == "resnet" else convnext(depth_widths, (1, 1, 1, 1))
             self.depth = DepthStream(stages, make_local(), colour.channels, None if "csa" in without else gate_kernel)
         self.mfe = nn.ModuleList(
             ConvNormAct(channels, width, 1, activation=activation)
@@ -163,6 +173,8 @@ class LFSS(Network):
         if rgb.ndim != 4 or rgb.shape[1] != 3 or depth.shape != rgb[:, :1].shape:
             shapes = f"{tuple(rgb.shape)} and {tuple(depth.shape)}"
             raise VisionkitError(f"LFSS takes rgb (B, 3, H, W) and depth (B, 1, H, W), not {shapes}.")
+        if self.centre_depth:
+            depth = depth - depth.mean((2, 3), keepdim=True) + 0.5
         encoded = self.colour(_pad(rgb), self.depth(_pad(depth)) if self.depth else None)
         levels = [mfe(x) for mfe, x in zip(self.mfe, encoded, strict=True)]
         for i in reversed(range(len(self.sse))):
