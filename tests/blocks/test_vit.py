@@ -1,9 +1,17 @@
+from functools import partial
+
 import pytest
 import timm
 import torch
+from helpers import SMALL_LFSS
 from safetensors.torch import save_file
 
 from visionkit.blocks import Backbone, fold
+from visionkit.detection import DetectionPipeline, YOLOv7
+from visionkit.runtime.engines import OpenVinoEngine
+from visionkit.runtime.export import difference, to_openvino
+from visionkit.runtime.torch_engine import TorchEngine
+from visionkit.saliency import LFSS, SaliencyPipeline
 
 SMALL = {"embed_dim": 48, "depth": 4, "num_heads": 2}
 
@@ -59,3 +67,19 @@ def test_freezing_counts_quarters_and_spares_the_pyramid():
     }
     assert set(backbone.pyramid.parameters()).isdisjoint(backbone.pretrained_parameters())
     assert all(parameter.requires_grad for parameter in backbone.pyramid.parameters())
+
+
+@pytest.mark.parametrize(("task", "name"), [("detection", "test_vit"), ("saliency", "test_vit"), ("detection", "eva")])
+def test_both_networks_export_with_a_vit_for_other_sizes(task, name, monkeypatch):
+    if name == "eva":  # a family that is tied to one grid
+        name = "eva02_tiny_patch14_224"
+        monkeypatch.setattr(timm, "create_model", partial(timm.create_model, **SMALL))
+    torch.manual_seed(0)
+    if task == "detection":
+        network = YOLOv7(1, width=0.05, depth=1, levels=3, backbone=name, pretrained=False)
+        pipeline = DetectionPipeline(64, [], [])
+    else:
+        depth = {"depth_widths": (8, 8, 16, 16), "depth_family": "resnet", "centre_depth": True}
+        network, pipeline = LFSS(**SMALL_LFSS | depth | {"backbone": name}, position_tables=False), SaliencyPipeline(64)
+    engine = TorchEngine(network, "float32")
+    assert difference(engine, OpenVinoEngine(to_openvino(engine.network, pipeline)), pipeline) < 1e-4

@@ -150,3 +150,14 @@ def test_a_higher_least_score_only_cuts_the_suppressed_list_short(seed):
     whole, short = (suppress(select_candidates(rows), voting=0.65, least=least) for least in (0, 0.6))
     assert 0 < len(short.scores) < len(whole.scores)
     torch.testing.assert_close(tuple(short), tuple(whole.take(whole.scores >= 0.6)))
+
+
+def test_the_full_depth_does_not_start_chaotic():
+    torch.manual_seed(0)
+    network = YOLOv7(1, width=0.1)
+    images = torch.nn.functional.interpolate(torch.rand(8, 3, 8, 8), 128, mode="bilinear")
+    with torch.no_grad():
+        clean, noisy = (
+            network.neck(network.backbone(x))[0][0] for x in (images, images + torch.randn_like(images) / 255)
+        )
+    assert (clean - noisy).norm() < 0.3 * (clean - clean.mean((0, 2, 3), keepdim=True)).norm()

@@ -103,6 +103,22 @@ class YOLOv7(Network):
         for module in self.modules():
             if isinstance(module, ConvNormAct):
                 module.bn.eps, module.bn.momentum = 1e-3, 0.03
+        if not backbone:
+            self._start_shallow()
+
+    @torch.no_grad()
+    def _start_shallow(self) -> None:
+        """Initial weights from which the whole depth learns.
+
+        From torch's defaults, a hundred normalised layers with no identity path are chaotic: noise of one grey level
+        changes most of the output, and the heads learn only the mean box. So each ELAN starts with its chain unheard,
+        and each activation starts in its nearly linear range.
+        """
+        for module in self.modules():
+            if isinstance(module, ConvNormAct):
+                module.bn.bias.fill_(1.0)
+            elif type(module) is ELAN:
+                module.exit.conv.weight[:, : -2 * module.a.conv.out_channels] = 0
 
     def forward(self, images: Tensor) -> YOLOv7Output:
         """`images` is RGB (B, 3, H, W) in 0..1, of any size."""
