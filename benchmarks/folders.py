@@ -17,13 +17,14 @@ import visionkit
 from visionkit.media.clips import writing_video
 from visionkit.media.images import read_image
 from visionkit.runtime.libraries import import_openvino
+from visionkit.runtime.machine import keep_freed_memory
 
 SIZES = {"detection": 256, "saliency": 224}  # the rivals'
 
 
 def stream(weights: str, source: str) -> Callable[[], object]:
     model, depth = visionkit.load(weights, "cpu"), Path(source).with_name("depth")
-    return lambda: deque(model.stream(source, depth if depth.exists() else None), maxlen=0)
+    return keep_freed_memory()(lambda: deque(model.stream(source, depth if depth.exists() else None), maxlen=0))
 
 
 def command(*words: str) -> Callable[[], object]:
@@ -34,16 +35,19 @@ def command(*words: str) -> Callable[[], object]:
     return run
 
 
-def yolo(source: str, scratch: str, form: str) -> Callable[[], object]:
+def python(program: str) -> Callable[[], object]:
+    return lambda: subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def yolo(source: str, scratch: str, name: str) -> Callable[[], object]:
     """With random weights it finds no box, so it has next to no NMS to do."""
     os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false"}
     import_openvino()
     from ultralytics import YOLO
 
     os.chdir(scratch)
-    model, size = YOLO("yolo11n.yaml"), SIZES["detection"]
-    if form == "openvino":
-        model = YOLO(model.export(format="openvino", imgsz=size), task="detect")
+    model, size = YOLO(f"{name}.yaml"), SIZES["detection"]
+    model = YOLO(model.export(format="openvino", imgsz=size), task="detect")
     model.add_callback("on_predict_start", lambda _: torch.set_num_threads(os.cpu_count()))  # it would leave one free
     return lambda: deque(model.predict(source, imgsz=size, stream=True, verbose=False, device="cpu"), maxlen=0)
 
@@ -51,14 +55,17 @@ def yolo(source: str, scratch: str, form: str) -> Callable[[], object]:
 def unet(source: str) -> Callable[[], object]:
     from rivals import unet
 
-    network = unet.unet(4, pretrained=False).eval().to(memory_format=torch.channels_last)
+    openvino, shape = import_openvino(), [1, 4, unet.SIZE, unet.SIZE]
+    network = torch.nn.Sequential(unet.unet(4, pretrained=False), torch.nn.Sigmoid()).eval()
+    compiled = openvino.compile_model(
+        openvino.convert_model(network, example_input=torch.rand(shape), input=[shape]), "CPU"
+    )
     paths = sorted(Path(source).iterdir())
     size_wh = read_image(paths[0]).shape[1::-1]
 
-    @torch.inference_mode()
     def run() -> None:
         for path in paths:
-            cv2.resize(network(unet.inputs(path)[None])[0, 0].sigmoid().numpy(), size_wh)
+            cv2.resize(compiled(unet.inputs(path)[None].numpy())[0][0, 0], size_wh)
 
     return run
 
@@ -68,7 +75,6 @@ def lite(scratch: Path, rival: str | None) -> None:
         weights = lite_model(scratch, task, size)
         files = {
             "torch": weights,
-            "ONNX Runtime": exported(weights, "onnx"),
             "OpenVINO": exported(weights, "openvino"),
             "OpenVINO int8": exported(weights, "openvino", labelled(scratch, task)),
         }
@@ -76,10 +82,11 @@ def lite(scratch: Path, rival: str | None) -> None:
             source, entrants = pictures(scratch, task, count, size_wh) / "RGB", {}
             if rival and task == "detection":
                 entrants = {
-                    f"YOLO11n, {form}": Entrant(yolo, (source, scratch, form), rival) for form in ("torch", "openvino")
+                    f"{name} on OpenVINO": Entrant(yolo, (source, scratch, name), rival)
+                    for name in ("yolo11n", "yolo26n")
                 }
             elif rival:
-                entrants = {"U-Net": Entrant(unet, (source,), rival)}
+                entrants = {"U-Net on OpenVINO": Entrant(unet, (source,), rival)}
             entrants |= {label: Entrant(stream, (file, source)) for label, file in files.items()}
             contest(f"Lite {task} at {size} px, per file of {size_wh[0]}×{size_wh[1]}", entrants, items=count)
         source = pictures(scratch, task, 48, (640, 480))
@@ -124,5 +131,7 @@ def start(scratch: Path, _: str | None) -> None:
         lite_model(scratch, "detection", SIZES["detection"]),
         pictures(scratch, "detection", 1, (640, 480)),
     )
-    one = Entrant(command, ("predict", f"weights={weights}", f"source={source}"))
-    contest("Start-up", {"--help": Entrant(command, ("--help",)), "predict, one image": one})
+    entrants = {"import torch, timm": Entrant(python, ("import torch, timm",)), "--help": Entrant(command, ("--help",))}
+    for label, file in (("an OpenVINO export", exported(weights, "openvino")), ("a model file", weights)):
+        entrants[f"one image, {label}"] = Entrant(command, ("predict", f"weights={file}", f"source={source}"))
+    contest("Start-up", entrants)

@@ -1,22 +1,25 @@
 """The benchmarks' synthetic data and models, each made once in the scratch folder."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
+from visionkit.training.averaging import recalibrate
+from visionkit.workflows.build import build_modules, build_network
 
 import visionkit
 from visionkit.config.arguments import Arguments
-from visionkit.config.compose import compose, instantiate
+from visionkit.config.compose import compose
+from visionkit.detection import DetectionPipeline
 from visionkit.detection.synthetic import scan
 from visionkit.media.images import write_image
 from visionkit.runtime.model_file import ModelCard, write_model
+from visionkit.saliency import SaliencyPipeline
 from visionkit.saliency.synthetic import scene
 from visionkit.tasks import get_task
-from visionkit.training.optim import recalibrate
+from visionkit.workflows.datasets import read_split_index
 
 # The original networks: "sacs" without the sac paper's changes is E6E.
 FULL = {
@@ -30,9 +33,16 @@ def build(*words: str) -> tuple[dict[str, Any], Any, Any]:
     """An experiment's config, its network from a random start, and its pipeline."""
     torch.manual_seed(0)
     config = compose("train", Arguments.parse([*words, "pretrained=false"]))
-    return config, *get_task(config["task"]).module_type.build(
-        None, instantiate(config["model"], _partial_=True), config["size"]
-    )
+    network = build_network(config, {"num_classes": 1})[0]
+    if config["task"] == "saliency":
+        return config, network, SaliencyPipeline(config["size"])
+    return config, network, DetectionPipeline(config["size"], ["object"], [0], stride=network.stride)
+
+
+def training_modules(*words: str) -> tuple[dict[str, Any], Any, Any]:
+    """The config, the Lightning module and the data module of `visionkit train`."""
+    config = compose("train", Arguments.parse(words))
+    return config, *build_modules(config, read_split_index(config))
 
 
 def full_model(scratch: Path, name: str) -> Path:
@@ -43,9 +53,7 @@ def full_model(scratch: Path, name: str) -> Path:
             norm.weight.data.fill_(0.5)  # nearly linear, since a deep random network blows rounding errors up
             norm.bias.data.fill_(1)
         recalibrate(network.eval(), [[torch.cat([x, x.flip(3)]) for x in pipeline.example((640, 640))]])
-        write_model(
-            path, network, ModelCard(config["task"], type(network).__name__, network.arguments, asdict(pipeline), {})
-        )
+        write_model(path, network, ModelCard.of(config["task"], network, pipeline, {}))
     return path
 
 
@@ -59,7 +67,7 @@ def lite_model(scratch: Path, task: str, size: int) -> Path:
     """Trained a little, since an untrained detector's thousands of boxes would make NMS the largest cost."""
     if not (folder := scratch / f"{task}_{size}").exists():
         visionkit.train(
-            *["augmentation.mosaic=0"] * (task == "detection"),
+            *(["augmentation.mosaic=0"] if task == "detection" else []),
             f"dataset.root={labelled(scratch, task)}",
             f"size={size}",
             f"trainer.max_epochs={EPOCHS[task]}",

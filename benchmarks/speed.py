@@ -19,6 +19,7 @@ PARTS = {
     "inference": networks.inference,
     "compile": networks.compiled,
     "training": networks.training,
+    "crowds": networks.crowds,
     "lite_step": networks.lite_step,
     "folders": folders.lite,
     "clips": folders.clips,
