@@ -11,7 +11,7 @@ from helpers import picture, put
 from PIL import Image
 
 from visionkit.errors import FileError
-from visionkit.media.clips import read_clip
+from visionkit.media.clips import read_clip, writing_video
 from visionkit.media.files import list_sources
 
 FRAMES = [picture(seed) for seed in range(20)]
@@ -142,3 +142,10 @@ def test_clips_are_found_whatever_their_extension_and_the_rest_is_listed(tmp_pat
         [*clips, "a.gif"], 20
     )
     assert sources.passed_over == sorted(others) and "a.pdf" in sources.note
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.webm"])
+def test_a_video_that_cannot_be_encoded_leaves_no_file(tmp_path, name):
+    with pytest.raises(FileError, match="70000×20"), writing_video(tmp_path / name, 25, (70_000, 20)) as add:
+        add(np.zeros((20, 70_000, 3), np.uint8))
+    assert not list(tmp_path.iterdir())

@@ -66,7 +66,11 @@ def writing_video(path: Path, rate: float, size_wh: tuple[int, int]) -> Iterator
         def write(pixels: np.ndarray) -> None:
             width, height = size_of(pixels)
             even = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0))) if width % 2 or height % 2 else pixels
-            file.mux(stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24")))
+            try:
+                packets = stream.encode(av.VideoFrame.from_ndarray(even, format="rgb24"))
+            except av.FFmpegError as error:
+                raise FileError(path, f"could not be written: frames of {width}×{height} cannot be encoded") from error
+            file.mux(packets)
 
         yield write
         file.mux(stream.encode())
