@@ -2,12 +2,13 @@
 # Table 4 at a size that two CPU cores can train from a random start: see docs/results.md.
 defaults:
   - sacs_table4
-  - override /optimizer: adamw
+  - override /optimizer: muon
 
 size: 128
 nominal_batch_size: null
-model: {width: 0.1, depth: 2, levels: 3, anchors: fit}
+model: {width: 0.1, anchors: fit}
 optimizer: {lr: 0.004}
-loss: {objectness: 8.0}
+loss: {objectness: 8.0}  # the official gain shrinks with the input's area, to a 25th at this size
 augmentation: {mosaic: 0.0, scale: 0.3, shift: 0.1}
-trainer: {max_epochs: 25, check_val_every_n_epoch: 5}
+# AutoAugment's rows learn more slowly, so every row sees each of its 25 sub-policies four times.
+trainer: {max_epochs: 100, check_val_every_n_epoch: 5}

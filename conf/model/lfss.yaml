@@ -12,6 +12,8 @@ model:
   drop_path: 0.1
   position_tables: true
   depth_widths: null
+  depth_family: convnext
+  centre_depth: false
   local_widths: [64, 128, 320, 512]
   local_depths: [3, 3, 9, 3]
   gate_kernel: 3

@@ -97,6 +97,10 @@ class Pipeline(ABC, Generic[R]):
         """What a reader of scores on this split should know of the settings."""
         return []
 
+    def ablations(self, samples: Sequence[Any]) -> dict[str, list[Any]]:
+        """For each input that the model can do without, the samples less that input."""
+        return {}
+
     def example(self, size_wh: tuple[int, int] = (64, 64)) -> list[Tensor]:
         """The network's inputs for one picture of seeded noise."""
         rng = np.random.default_rng(0)

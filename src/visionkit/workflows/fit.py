@@ -21,6 +21,7 @@ from visionkit.tasks import get_task
 from visionkit.training import callbacks as ours
 from visionkit.training.hardware import best_precision
 from visionkit.training.module import TaskModule
+from visionkit.workflows.ablation import ablation_section
 from visionkit.workflows.build import build_modules
 from visionkit.workflows.datasets import announce, read_index, read_split_index
 from visionkit.workflows.evaluate import left_out_note
@@ -48,7 +49,8 @@ def fit(config: Config, run: Run, started: float) -> Run:
 
     final = "test" if index.split("test") else "val"
     begin = LambdaCallback(on_fit_start=lambda trainer, _: _begin(config, run, index, module, trainer))
-    callbacks = [begin, *_callbacks(config, run, started, len(index.split("val")), len(index.split(final)))]
+    final_images = len(index.split(final)) * (1 + len(module.pipeline.ablations([])))
+    callbacks = [begin, *_callbacks(config, run, started, len(index.split("val")), final_images)]
     automatic = _automatic(config, module, run, len(index.split("train")))
     trainer = make_trainer(config, callbacks, run.dir, default_root_dir=run.dir, **automatic)
     trainer.fit(module, data, ckpt_path=run.checkpoint if run.checkpoint.exists() else None)
@@ -58,8 +60,13 @@ def fit(config: Config, run: Run, started: float) -> Run:
     best = ModelFile.open(run.dir)
     engine, pipeline = best.engine("torch", "float32", own=module.evaluated.cpu()), best.pipeline()
     sets = score_sets(trainer, config, engine, pipeline, index.split(final))
+    sections = [
+        ablation_section(name, get_task(config["task"]), sets, score_sets(trainer, config, engine, pipeline, samples))
+        for name, samples in pipeline.ablations(index.split(final)).items()
+    ]
     if trainer.is_global_zero:
-        write_results(run, final, sets, [*index.notes, *pipeline.notes(final)], left_out)
+        say(*(note for section in sections for note in section.notes[:1]))
+        write_results(run, final, sets, [*index.notes, *pipeline.notes(final)], left_out, sections)
     return run
 
 

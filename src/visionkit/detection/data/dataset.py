@@ -27,7 +27,7 @@ SIZES = (256, 640)  # the least and most that are chosen from the data
 SMALL_BOX = 27  # pixels of input, which 19 in 20 boxes should reach
 PLAIN = DetectionAugment(mosaic=0, scale=0, shift=0, flip=0, hsv=(0, 0, 0))
 LIGHT = DetectionAugment(
-    mosaic=0.8, mixup=0.3, scale=0.5, stretch=0.5, shift=0.1, flip_vertical=0.5, hsv=(0.015, 0.4, 0.3)
+    mosaic=0.8, mixup=0.3, scale=0.5, stretch=0.5, shift=0.1, flip="auto", flip_vertical="auto", hsv=(0.015, 0.4, 0.3)
 )
 
 
@@ -52,10 +52,18 @@ class DetectionDataset(TaskDataset[DetectionSample]):
                 image[y1:y2, x1:x2] = GREY if crowds[position] else plain[y1:y2, x1:x2]
         return image, boxes[~crowds], sample.labels(self.pipeline.names)[~crowds]
 
-    def example(self, draw: Draw, rng: np.random.Generator) -> tuple[Arrays, Targets]:
+    def _labelled(self, index: int) -> Labelled:
+        return Labelled(*self.cached(index))
+
+    @cached_property
+    def _steps(self) -> tuple[DetectionAugment, list[Any]]:
         steps = list(self.augmentation)
         first = steps.pop(0) if steps and isinstance(steps[0], DetectionAugment) else PLAIN
-        item = first(lambda i: Labelled(*self.cached(i)), draw.sample, len(self), self.input_wh, draw.epoch, rng)
+        return first.fitted(self._labelled, len(self), len(self.pipeline.names)), steps
+
+    def example(self, draw: Draw, rng: np.random.Generator) -> tuple[Arrays, Targets]:
+        first, steps = self._steps
+        item = first(self._labelled, draw.sample, len(self), self.input_wh, draw.epoch, rng)
         for step in steps:
             item = _transformed(item, step, rng) if isinstance(step, v2.Transform) else Labelled(*step(*item, rng))
         boxes = torch.tensor(item.boxes, dtype=torch.float32).reshape(-1, 4)

@@ -23,7 +23,7 @@ from visionkit.training.datasets import Arrays, Draw, TaskDataset, apply_transfo
 
 SIZES = (128, 256)  # the least and most that are chosen from the data
 HEADROOM = 1.25  # training images are kept this much larger than the input, so that crops stay sharp
-LIGHT = SaliencyAugment(crop=0.2, hsv=(0.015, 0.3, 0.2), drop_depth=0.1)
+LIGHT = SaliencyAugment(crop=0.2, hsv=(0.015, 0.3, 0.2), drop_depth=0.1, drop_colour=0.2)
 
 
 class SaliencyDataset(TaskDataset[SaliencySample]):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -125,6 +125,9 @@ class SaliencyPipeline(Pipeline[SaliencyResult]):
         if polarity == AUTO and raw.dtype == np.uint8:
             polarity = infer_polarity(raw, source, in_folder) if robust else NEAR_BRIGHT
         return normalise_depth(raw, polarity, robust)
+
+    def ablations(self, samples: Sequence[Any]) -> dict[str, list[Any]]:
+        return {"depth": [replace(sample, depth_path=None) for sample in samples]} if self.depth else {}
 
     def finish(self, output: np.ndarray | Tensor, size_wh: tuple[int, int]) -> SaliencyResult:
         enlarged = resize_image(to_array(output[0]).copy(), size_wh)
