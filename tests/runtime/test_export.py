@@ -1,3 +1,4 @@
+import runpy
 import shutil
 import subprocess
 import sys
@@ -7,16 +8,31 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import root_of
+import torch
+from helpers import picture, root_of
 
 import visionkit
 from visionkit.detection import DetectionPipeline
 from visionkit.detection.prediction.boxes import counted, select_candidates, suppress
 from visionkit.runtime.engines import OpenVinoEngine
 from visionkit.runtime.libraries import import_onnxruntime, import_openvino
+from visionkit.runtime.model_file import ModelCard, write_model
+from visionkit.saliency import SaliencyPipeline
 
 METRICS = {"sacs": "map50", "lfss": "s_measure"}
 FORMS = ["onnx", "openvino"]
+EXPORTS = [("sacs", "onnx"), ("sacs", "openvino"), ("lfss", "openvino")]  # each ONNX export takes a minute
+PLAIN_NETWORK = """
+import torch
+
+class Plain(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(4, 1, 3, padding=1)
+
+    def forward(self, rgb, depth):
+        return self.conv(torch.cat([rgb, depth], 1))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +66,7 @@ def by_score(rows):
     return rows[np.lexsort((rows[:, 5], rows[:, 0]))]
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("task", METRICS)
+@pytest.mark.parametrize(("task", "form"), EXPORTS)
 def test_an_export_carries_its_settings_and_scores_like_the_torch_model(task, form, exported, request, tmp_path):
     run = request.getfixturevalue(f"{task}_run")
     path = exported(run, form)
@@ -87,8 +102,7 @@ def test_the_counting_graph_is_the_pipeline(form, classes, voting, threshold):
     np.testing.assert_allclose(by_score(found), expected_rows(pipeline, rows), atol=0.01)
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("task", METRICS)
+@pytest.mark.parametrize(("task", "form"), EXPORTS)
 def test_prediction_from_an_export_imports_no_torch(task, form, exported, request, tmp_path):
     run = request.getfixturevalue(f"{task}_run")
     words = [f"weights={exported(run, form)}", f"source={run.dir}/samples.png", "depth=none", f"output={tmp_path}"]
@@ -126,17 +140,33 @@ def test_an_export_without_a_checksum_loads_unless_it_is_zeroed(exported, sacs_r
         visionkit.load(path)
 
 
-@pytest.mark.parametrize(("task", "form"), [("sacs", "onnx"), ("sacs", "openvino"), ("lfss", "openvino")])
-def test_int8_reports_the_score_that_its_file_gets(task, form, request, cli):
+@pytest.mark.parametrize("task", METRICS)
+def test_int8_reports_the_score_that_its_file_gets(task, request, cli):
     run, metric = request.getfixturevalue(f"{task}_run"), METRICS[task]
-    words = f"weights={run.dir}", f"format={form}", "precision=int8"
+    words = f"weights={run.dir}", "format=openvino", "precision=int8"
     assert "needs dataset.root" in cli("export", *words).err
     done = visionkit.export(*words, f"dataset.root={root_of(run)}", "calibration_images=16")
     row = next(row for row in done.summary["scores"] if row["metric"] == metric)
     scores = visionkit.evaluate(f"weights={done.dir}", f"dataset.root={root_of(run)}").metrics
     assert (row["float32"], row["int8"]) == pytest.approx((run.metrics[metric], scores[metric]), abs=1e-4)
     assert row["change"] > (-0.01 if task == "lfss" else -0.1)  # one box in 9 images moves mAP by several points
-    assert (b"QuantizeLinear" if form == "onnx" else b"FakeQuantize") in (done.dir / done.summary["file"]).read_bytes()
+    assert b"FakeQuantize" in (done.dir / done.summary["file"]).read_bytes()
+
+
+def test_a_users_plain_network_exports_to_int8_and_then_needs_no_code(lfss_run, cli):
+    torch.manual_seed(0)
+    Path("plain_network.py").write_text(PLAIN_NETWORK)
+    network, pipeline = runpy.run_path("plain_network.py")["Plain"](), SaliencyPipeline(64)
+    write_model(
+        Path("model.safetensors"), network, ModelCard("saliency", "plain_network.Plain", {}, vars(pipeline), {})
+    )
+    words = "weights=model.safetensors", "format=onnx", "precision=int8", f"dataset.root={root_of(lfss_run)}"
+    assert "code=plain_network" in cli("export", *words).err
+    outcome = cli("export", *words, "code=plain_network.py", "calibration_images=8", "output=out")
+    assert not outcome.code and not outcome.err
+    assert b"QuantizeLinear" in Path("out/model.onnx").read_bytes()
+    maps = [visionkit.load(x, network=network).predict(picture(0), "none").map for x in ("out", "model.safetensors")]
+    np.testing.assert_allclose(*maps, atol=0.02)
 
 
 def test_a_wrong_export_is_not_kept(sacs_run, cli, monkeypatch):

@@ -76,14 +76,11 @@ def write_onnx(path: Path, network: nn.Module, pipeline: Pipeline[Any]) -> None:
     example, free = _noise(network, pipeline, 2, (150, 200)), torch.export.Dim.DYNAMIC
     names = _INPUTS[: len(example)]
     with _converting("ONNX"):
+        # Left to capture the network itself, the ONNX exporter reasons about sides of 0 and 1, at twice the cost.
+        shapes = [{0: free, 2: free, 3: free} for _ in names]
+        captured = torch.export.export(_Inference(network, pipeline).eval(), example, dynamic_shapes=shapes)
         program = torch.onnx.export(
-            _Inference(network, pipeline).eval(),
-            example,
-            input_names=names,
-            output_names=["output"],
-            dynamic_shapes=[{0: free, 2: free, 3: free} for _ in names],
-            opset_version=OPSET,
-            verbose=False,
+            captured, input_names=names, output_names=["output"], opset_version=OPSET, verbose=False
         )
         assert program
         shape = program.model.graph.inputs[0].shape
