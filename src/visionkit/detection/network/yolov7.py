@@ -111,8 +111,8 @@ class YOLOv7(Network):
         """Initial weights from which the whole depth learns.
 
         From torch's defaults, a hundred normalised layers with no identity path are chaotic: noise of one grey level
-        changes most of the output, and the heads learn only the mean box. So each ELAN starts with its chain unheard,
-        and each activation starts in its nearly linear range.
+        changes most of the output, and the heads learn only the mean box. So each ELAN's exit starts with zero weights
+        on its chain, and each activation starts in its nearly linear range.
         """
         for module in self.modules():
             if isinstance(module, ConvNormAct):
