@@ -6,6 +6,7 @@ from pathlib import Path
 from visionkit.config.arguments import Arguments
 from visionkit.config.compose import Config, compose, require
 from visionkit.data.names import SPLITS
+from visionkit.data.records import RECORD_SUFFIXES
 from visionkit.errors import VisionkitError, require_choice
 from visionkit.media.files import existing
 from visionkit.reports.tables import write_csv
@@ -13,6 +14,7 @@ from visionkit.reports.terminal import say
 from visionkit.tasks import TASKS, get_task
 from visionkit.workflows.comparison.scored import read_scored
 from visionkit.workflows.folders import claim
+from visionkit.workflows.records import score_records
 from visionkit.workflows.report import write_report
 from visionkit.workflows.results import write_results
 from visionkit.workflows.runs import Run
@@ -31,7 +33,8 @@ def score(
 ) -> Run:
     """Score a folder of saliency maps, or a file of COCO results, against their labels.
 
-    A folder of several methods gives a run for each, under methods/, and a report on all of them.
+    A folder of several methods gives a run for each, under methods/, and a report on all of them. With a farm's
+    records as `labels`, each animal's verdict and total are scored instead.
     """
     config = compose("score", Arguments.parse(overrides, locals()))
     found, truth = (existing(require(config, key, "DIR|JSON")) for key in ("predictions", "labels"))
@@ -39,6 +42,9 @@ def score(
         require_choice("split", config["split"], SPLITS)
     config["predictions"], config["labels"] = str(found.absolute()), str(truth.absolute())
     with claim(config) as run:
+        if truth.is_file() and truth.suffix.lower() in RECORD_SUFFIXES:
+            score_records(config, run)
+            return run
         config["task"] = next(task for task in reversed(TASKS) if get_task(task).wrote(found))
         if methods := get_task(config["task"]).find_methods(found, truth):
             _score_methods(config, run, methods)

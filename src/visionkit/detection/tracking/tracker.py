@@ -1,5 +1,6 @@
 """Objects in the sweep's own coordinates, where one that comes back into view is found at its old place."""
 
+import cv2
 import numpy as np
 
 from visionkit.detection.geometry import clip, sides
@@ -7,121 +8,150 @@ from visionkit.detection.prediction.boxes import Detections
 from visionkit.detection.tracking.probe import Pose, Probe
 from visionkit.media.pixels import size_of
 
-FAINT = 0.5
-P = dict(  # noqa: C408
-    iou=0.25,
-    inside=0.6,
-    conc=1.0,
-    far=0.7,
-    depth=2.0,
-    bonus=0.3,
-    ema=0.4,
-    stretch=0,
-    frac=0.2,
-    edge=1,
-    forget=0.5,
-    cut=0.02,
-    retract=0,
-    slow=0.0,
-)
+FAINT = 0.5  # boxes from this fraction of the threshold keep a track alive, though they do not count
+SUPPORT = 0.2  # the fraction of its time in view for which an object must have counted
+DOUBTFUL = 0.25  # the weight of a sighting that is sliding over the frame's edge, or lies within another object
+SAME_DEPTH = 3.0  # see `Pose.depth`
+RECENT, FORGOTTEN = 0.2, 2.0  # seconds unseen: while a track is still in view, and until one without an id is dropped
 
-_TRACK = np.dtype(
+TRACK = np.dtype(
     [
-        ("centre", complex),
+        ("id", int),  # from 1, or -1 until it is confirmed
+        ("label", int),
+        ("centre", complex),  # in the sweep
         ("size", float, 2),
-        ("largest", float, 2),
+        ("largest", float, 2),  # the width and height of its largest counted box
         ("shallowest", float),
         ("deepest", float),
-        ("first", int),
-        ("last", int),
-        ("seen", int),
-        ("hits", int),
-        ("support", float),
-        ("chances", float),
-        ("label", int),
-        ("id", int),
+        ("first", int),  # the frame in which it first counted, or -1
+        ("seen", int),  # the latest frame with any box
+        ("support", float),  # the weighted frames in which it counted,
+        ("chances", float),  # and those in which it was in view
     ]
 )
 
 
 class Tracker:
-    def __init__(self, threshold: float, frame_rate: float, needed: int = 4) -> None:
-        self.threshold, self.frame_rate, self.needed = threshold, frame_rate, needed
-        self.tracks, self.total, self._frame, self._probe = np.zeros(0, _TRACK), 0, -1, Probe()
+    """Counts the objects of one clip. `total` never falls, and the ids run from 1 to it.
+
+    An object gets its id once it has scored from `threshold` in `needed` frames.
+    """
+
+    def __init__(self, threshold: float, frame_rate: float, needed: int) -> None:
+        self.threshold, self.frame_rate, self.needed, self.total = threshold, frame_rate, needed, 0
+        self._tracks, self._probe, self._frame = np.zeros(0, TRACK), Probe(), -1
+        self._size_wh, self._pose, self._velocity = (0, 0), Pose(), 0j
 
     def update(self, image: np.ndarray, found: Detections) -> np.ndarray:
-        return self.step(size_of(image), *self._probe.locate(image), found)
+        """Take the next RGB frame and its boxes, faint ones too. Returns a `TRACK` row for each box that counts."""
+        if self._frame < 0:
+            self._size_wh = size_of(image)
+        if size_of(image) != self._size_wh:
+            found = found._replace(boxes=found.boxes * np.divide(self._size_wh * 2, size_of(image) * 2))
+            image = cv2.resize(image, self._size_wh)
+        return self._step(*self._probe.locate(image), found)
 
-    def step(self, size_wh: tuple[int, int], followed: Pose, pose: Pose, found: Detections) -> np.ndarray:
-        from scipy.optimize import linear_sum_assignment
-
+    def _step(self, followed: Pose, pose: Pose, found: Detections) -> np.ndarray:
         self._frame += 1
-        tracks, middle = self.tracks, complex(*size_wh) / 2
-        recent = self._frame - tracks["seen"] <= max(0.2 * self.frame_rate, 2)
-        tracks["centre"][recent] = pose.to_sweep(followed.to_frame(tracks["centre"][recent]))
-        centres = pose.to_frame(tracks["centre"]) + middle
-        xy = np.stack([centres.real, centres.imag], 1)
-        whole = np.hstack([xy - tracks["size"] / 2, xy + tracks["size"] / 2])
-        shown = clip(whole, size_wh)
-        near = np.flatnonzero(sides(shown).min(1) > 0)
-        a, b = shown[near, None], found.boxes[None].astype(float)
-        inter = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(2)
-        areas = sides(shown[near]).prod(1)[:, None], sides(found.boxes).prod(1)[None]
-        iou, inside = inter / (areas[0] + areas[1] - inter), inter / np.minimum(*areas)
-        reach = np.maximum(np.maximum(tracks["largest"], tracks["size"])[near, None], sides(found.boxes)[None]) / 2
-        off = np.linalg.norm(((a[..., :2] + a[..., 2:]) - (b[..., :2] + b[..., 2:])) / 2 / reach, axis=2)
-        level = recent | (np.maximum(tracks["shallowest"] - pose.depth, pose.depth - tracks["deepest"]) < P["depth"])
-        alike = tracks["label"][near, None] == found.labels
-        ok = np.where(level[near, None], (iou > P["iou"]) | (inside > P["inside"]) | (off < P["conc"]), off < P["far"])
-        ok &= alike | (iou > 0.5)
-        gain = (
-            iou
-            + 0.3 * (2 - off).clip(0)
-            + 0.3 * level[near, None]
-            + P["bonus"] * (tracks["id"][near, None] > 0)
-            + 0.2 * (found.scores >= self.threshold)
-        ) * ok
-        rows, columns = linear_sum_assignment(gain, maximize=True)
-        rows, columns = near[rows[ok[rows, columns]]], columns[ok[rows, columns]]
+        self._velocity += 0.3 * (followed.position - self._pose.position - self._velocity)
+        self._pose, tracks, boxes = pose, self._tracks, found.boxes.astype(float)
+        recent = self._frame - tracks["seen"] <= max(RECENT * self.frame_rate, 2)
+        tracks["centre"][recent] = pose.to_sweep(
+            followed.to_frame(tracks["centre"][recent])
+        )  # they move with a correction
+        level = recent | (np.maximum(tracks["shallowest"] - pose.depth, pose.depth - tracks["deepest"]) < SAME_DEPTH)
+        expected = self._boxes_of(tracks)
+        in_view = np.flatnonzero(sides(clip(expected, self._size_wh)).min(1) > 0)
+        rows, columns = _assign(
+            tracks[in_view], clip(expected[in_view], self._size_wh), level[in_view], found, self.threshold
+        )
+        rows, missed = in_view[rows], np.delete(in_view, rows)
+        tracks["chances"][missed] += level[missed] * np.where(self._sliding(expected[missed]), DOUBTFUL, 1)
 
-        boxes, margin = found.boxes.astype(float), P["cut"] * min(size_wh)
-        cut = np.hstack([boxes[:, :2] < margin, boxes[:, 2:] > np.subtract(size_wh, margin)])
-        outward = np.array([-1, -1, 1, 1])
-        change = boxes[columns] - whole[rows]
-        change[cut[columns] & (change * outward < 0)] = 0
-        change[~cut[columns] | (change * outward < 0)] *= P["ema"]
-        boxes[columns] = whole[rows] + change
-
-        owner = np.full(len(boxes), -1)
-        owner[columns] = rows
-        fresh = np.flatnonzero(owner < 0)
-        owner[fresh] = len(tracks) + np.arange(len(fresh))
-        born = np.zeros(len(fresh), _TRACK)
+        owners = np.full(len(boxes), -1)
+        owners[columns] = rows
+        owners[owners < 0] = len(tracks) + np.arange(len(boxes) - len(rows))
+        born = np.zeros(len(boxes) - len(rows), TRACK)
         born["id"], born["first"], born["shallowest"], born["deepest"] = -1, -1, pose.depth, pose.depth
-        born["label"] = found.labels[fresh]
-        missed = np.setdiff1d(near[level[near]], rows)
-        seen_part = sides(shown[missed]).prod(1) / tracks["size"][missed].prod(1)
-        tracks["chances"][missed] += np.where(seen_part > 0.95, 1, P["edge"])
+        born["label"] = np.delete(found.labels, columns)
         tracks = np.concatenate([tracks, born])
-        tracks["centre"][owner] = pose.to_sweep((boxes[:, :2] + boxes[:, 2:]) / 2 @ [1, 1j] - middle)
-        tracks["size"][owner], tracks["seen"][owner] = sides(boxes), self._frame
-        tracks["shallowest"][owner] = np.minimum(tracks["shallowest"][owner], pose.depth)
-        tracks["deepest"][owner] = np.maximum(tracks["deepest"][owner], pose.depth)
-        weight = np.where(cut.any(1), P["edge"], 1)
-        counts = found.scores >= self.threshold
-        tracks["chances"][owner] += weight
-        tracks["support"][owner] += weight * counts
-        hit = owner[counts]
-        tracks["hits"][hit] += 1
-        tracks["last"][hit] = self._frame
-        tracks["first"][hit[tracks["first"][hit] < 0]] = self._frame
-        size = sides(found.boxes[counts])
-        larger = size.prod(1) > tracks["largest"][hit].prod(1)
-        tracks["largest"][hit[larger]] = size[larger]
-        good = (tracks["support"] >= self.needed + P["stretch"]) & (tracks["support"] >= P["frac"] * tracks["chances"])
-        for position in hit[good[hit] & (tracks["id"][hit] < 0)]:
+        own, counts = tracks[owners], found.scores >= np.float64(self.threshold)
+        self._weigh(own, boxes, counts)
+        boxes[columns] = self._blend(expected[rows], boxes[columns])
+        self._place(own, boxes)
+        tracks[owners] = own
+        self._tracks = tracks[(tracks["id"] > 0) | (self._frame - tracks["seen"] <= FORGOTTEN * self.frame_rate)]
+        return own[counts]
+
+    def _weigh(self, tracks: np.ndarray, boxes: np.ndarray, counts: np.ndarray) -> None:
+        """Add this frame's evidence to the tracks that have a box, and number those that now have enough."""
+        weights = np.where(self._sliding(boxes), DOUBTFUL, 1)
+        tracks["chances"] += weights
+        tracks["support"] += counts * weights * np.where(_nested(boxes, tracks["label"], tracks["id"] > 0), DOUBTFUL, 1)
+        tracks["first"][counts & (tracks["first"] < 0)] = self._frame
+        larger = counts & (sides(boxes).prod(1) > tracks["largest"].prod(1))
+        tracks["largest"][larger] = sides(boxes[larger])
+        enough = tracks["support"] >= np.maximum(self.needed, SUPPORT * tracks["chances"])
+        for position in np.flatnonzero(enough & counts & (tracks["id"] < 0)):
             self.total += 1
             tracks["id"][position] = self.total
-        self.retracted = int(good.sum())
-        self.tracks = tracks[(tracks["id"] > 0) | (self._frame - tracks["seen"] <= P["forget"] * self.frame_rate)]
-        return tracks[hit]
+
+    def _place(self, tracks: np.ndarray, boxes: np.ndarray) -> None:
+        tracks["centre"] = self._pose.to_sweep((boxes[:, :2] + boxes[:, 2:] - self._size_wh) / 2 @ [1, 1j])
+        tracks["size"], tracks["seen"] = sides(boxes), self._frame
+        tracks["shallowest"] = np.minimum(tracks["shallowest"], self._pose.depth)
+        tracks["deepest"] = np.maximum(tracks["deepest"], self._pose.depth)
+
+    def _boxes_of(self, tracks: np.ndarray) -> np.ndarray:
+        centres = self._pose.to_frame(tracks["centre"])
+        doubled = 2 * np.stack([centres.real, centres.imag], 1) + self._size_wh
+        return np.hstack([doubled - tracks["size"], doubled + tracks["size"]]) / 2
+
+    def _cut(self, boxes: np.ndarray) -> np.ndarray:
+        """(N, 4): which sides of the boxes are at the frame's edge, and so may not be the object's own."""
+        margin = 0.02 * min(self._size_wh)
+        return np.hstack([boxes[:, :2] < margin, boxes[:, 2:] > np.subtract(self._size_wh, margin)])
+
+    def _sliding(self, boxes: np.ndarray) -> np.ndarray:
+        """Which boxes are entering or leaving. A part of an object is easily taken for something else."""
+        speeds = np.abs([self._velocity.real, self._velocity.imag]) * self.frame_rate / self._size_wh
+        moving = speeds > max(0.1, speeds.max() / 2)
+        return (self._cut(boxes) & np.tile(moving, 2)).any(1)
+
+    def _blend(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """Boxes that follow the new ones smoothly, but keep what is known of their parts beyond the frame's edge."""
+        outwards = (new - old) * [-1, -1, 1, 1] > 0
+        return old + (new - old) * np.where(self._cut(new), outwards, 0.4)
+
+
+def _assign(
+    tracks: np.ndarray, expected: np.ndarray, level: np.ndarray, found: Detections, threshold: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the tracks and boxes that belong together.
+
+    A sac grows and shrinks about its centre as the plane crosses it, so distances are in its largest radius. One that
+    was not `level` with this plane has to be nearly concentric.
+    """
+    from scipy.optimize import linear_sum_assignment  # slow to import, and stills do not need it
+
+    old, new, level = expected[:, None], found.boxes[None], level[:, None]
+    iou, inside = _overlaps(expected, found.boxes)
+    diameters = np.maximum(np.maximum(tracks["largest"], tracks["size"])[:, None], sides(found.boxes))
+    distance = np.linalg.norm((old[..., :2] + old[..., 2:] - new[..., :2] - new[..., 2:]) / diameters, axis=2)
+    possible = np.where(level, (iou > 0.25) | (inside > 0.6) | (distance < 1.2), distance < 0.8)
+    possible &= (tracks["label"][:, None] == found.labels) | (iou > 0.5)
+    preferred = (2 - distance).clip(0) + level + (tracks["id"][:, None] > 0) + (found.scores >= threshold)
+    rows, columns = linear_sum_assignment((iou + 0.3 * preferred) * possible, maximize=True)
+    return rows[possible[rows, columns]], columns[possible[rows, columns]]
+
+
+def _nested(boxes: np.ndarray, labels: np.ndarray, confirmed: np.ndarray) -> np.ndarray:
+    """Which boxes lie within or around a confirmed one of their class."""
+    return ((_overlaps(boxes, boxes[confirmed])[1] > 0.8) & (labels[:, None] == labels[confirmed])).any(1)
+
+
+def _overlaps(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(N, M): the intersections over the union, and over the smaller box."""
+    starts, ends = np.maximum(first[:, None, :2], second[:, :2]), np.minimum(first[:, None, 2:], second[:, 2:])
+    shared, areas = (ends - starts).clip(0).prod(2), (sides(first).prod(1)[:, None], sides(second).prod(1))
+    return shared / (areas[0] + areas[1] - shared), shared / np.minimum(*areas)
