@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from helpers import picture
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,13 +12,14 @@ from visionkit.detection.prediction.animals import Group
 from visionkit.media.clips import Clip
 
 PIPELINE = DetectionPipeline(640, ["sac"], [0], threshold=0.5, max_boxes=20)
+SCAN = picture(0)
 
 
 def result_of(count, score=0.8):
-    """A frame with so many boxes on a grid, as the pipeline makes it from a network's output."""
+    """A frame with so many boxes on a grid, as the pipeline makes it. With score 0 it is black."""
     rows = [[10 + 20 * (n % 30), 10 + 20 * (n // 30), 14, 14, score, 1] for n in range(count)]
     result = PIPELINE.finish(torch.tensor(rows).reshape(-1, 6).float(), (640, 640))
-    result.image = np.zeros((8, 8, 3), np.uint8)
+    result.image = SCAN if score else np.zeros_like(SCAN)
     return result
 
 
@@ -71,3 +73,36 @@ def test_one_noisy_frame_does_not_change_a_steady_count(count, length, noise, po
 def test_a_no_shows_the_most_suspicious_frame(suspicious):
     row = row_of([0, (1, 0.1), (1, 0.2)] * 3 + [suspicious] + [0] * 9)
     assert (row["found"], row["best_frame"]) == (False, 9)
+
+
+BLACK = (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("clips", "verdict"),
+    [
+        ([[0] * 30 + [1] * 5], "positive"),
+        ([[BLACK] * 30 + [1] * 8], "positive"),
+        ([[BLACK] * 9, [0] * 9, [1] * 9], "positive"),
+        ([[0] * 15 + [1] + [0] * 15], "negative"),
+        ([[BLACK] * 9, [0] * 9], "negative"),
+        ([[0] * 15 + [1, 1, 1] + [0] * 15], "unsure"),
+        ([[1, 0, 0, 0] * 6], "unsure"),
+        ([[(1, 0.51)] * 9], "unsure"),
+        ([[0] * 9, [(1, 0.47)] * 9], "unsure"),
+        ([[BLACK] * 18 + [0] * 12], "unsure"),
+        ([[BLACK] * 30], "unusable"),
+    ],
+)
+def test_verdicts(clips, verdict):
+    assert row_of(*clips)["verdict"] == verdict
+
+
+def test_confidence_grows_away_from_the_threshold():
+    confidences = [row_of([(1, score)] * 4)["confidence"] for score in (0.05, 0.3, 0.45, 0.55, 0.6, 0.9)]
+    assert confidences[:3] == sorted(confidences[:3], reverse=True) and confidences[3:] == sorted(confidences[3:])
+    assert len(set(confidences)) == 6 and min(confidences) >= 0.5 and max(confidences) <= 1
+
+
+def test_a_count_is_not_cut_off_at_max_boxes():
+    assert result_of(450).count == 450

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from helpers import SIZE, picture, put, read_csv, root_of
+from helpers import SIZE, picture, put, read_csv, root_of, scores_of
 from PIL import Image
 
 import visionkit
@@ -39,7 +39,8 @@ def test_predict_then_score_equals_evaluate_and_training(task, request, cli):
         assert cli("score", "predictions=predicted", f"labels={path}", f"output=scored{position}").code == 0
     for folder in ("evaluated", "scored0", "scored1"):
         metrics = json.loads(Path(folder, "metrics.json").read_text())
-        assert metrics | {"split": "val"} == pytest.approx(run.metrics, abs=1e-6)
+        expected = scores_of(run) | {"split": metrics["split"]}
+        assert {key: metrics[key] for key in expected} == pytest.approx(expected, abs=1e-6)
 
 
 def test_every_kind_of_input_gives_the_same_boxes_in_the_images_pixels(sacs_run):
@@ -135,7 +136,7 @@ def test_score_refuses_to_pass_over_masks_without_a_map(rgbd, cli):
 
 def test_a_cheap_scanner_lowers_the_score_whatever_the_batch_size(sacs_run, tmp_path):
     common = f"weights={sacs_run.dir}", f"dataset.root={root_of(sacs_run)}", "scanner=3"
-    one, many = (visionkit.evaluate(*common, f"batch_size={n}", f"output={tmp_path}/{n}").metrics for n in (1, 4))
+    one, many = (scores_of(visionkit.evaluate(*common, f"batch_size={n}", f"output={tmp_path}/{n}")) for n in (1, 4))
     assert one == pytest.approx(many, abs=1e-4)
     assert one["map"] < sacs_run.metrics["map"]
 

@@ -103,7 +103,7 @@ def generate(root: Path, litters: Sequence[int], seed: int = 0) -> None:
     """Write a clip for each litter size into `root`/clips, and the truth into `root`/records.csv."""
     records = []
     for number, litter in enumerate(litters, 1):
-        phantom = Phantom(seed + number, litter)
+        phantom = Phantom(seed + number, litter, route=(0, 1, 0.7), speed=1.5)
         with writing_video(root / "clips" / f"sow{number}.mp4", FRAME_RATE, phantom.size_wh) as add:
             for frame in phantom:
                 add(cv2.cvtColor(frame, cv2.COLOR_GRAY2RGB))

@@ -31,7 +31,7 @@ NOTES = (
 def score_records(config: Config, run: Run) -> None:
     """Write animals.csv, bland_altman.png, report.html and metrics.json."""
     for key in ("split", "split_from", "group", "threshold"):
-        if config[key] is not None:
+        if config[key] not in (None, "auto"):
             raise VisionkitError(f"Scoring against records takes no {key}=. It uses the verdicts that predict wrote.")
     path = Path(config["labels"])
     records, answers = read_records(path), _read_answers(Path(config["predictions"]))

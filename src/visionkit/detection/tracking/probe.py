@@ -6,7 +6,7 @@ coordinates that it had before.
 
 import cmath
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,32 +16,33 @@ KEYFRAMES = 256  # at most, of 12 kB each
 SEARCHED = 10  # keyframes tried when the current one stops fitting
 LOST, SAME = 0.15, 0.5  # likenesses: below the first a match means nothing, and from the second it is the same tissue
 FADED, MOVED = 0.75, 0.15  # a keyframe stops fitting at this fraction of its best likeness, or of the picture's side
-SURE, SURPRISE = 0.8, 25
+SURE, SURPRISE = 0.8, 25  # the likeness that a match needs when it is so many small pixels from where it was expected
 _LEVELS = 32  # per unit of a stored texture
 
 
 class Pose(NamedTuple):
     """A point p, as x + iy from the frame's centre, lies at `position` + exp(i `angle`) p in the sweep.
 
-    `depth` stands for movement through the plane. It grows by about 1 while the tissue in view is replaced.
+    `depth` stands for movement through the plane. It grows as the tissue in view is replaced, by up to 1 each time.
     """
 
     position: complex = 0j
     angle: float = 0.0
     depth: float = 0.0
 
-    def to_sweep(self, points: np.ndarray) -> np.ndarray:
+    def to_sweep(self, points: Any) -> Any:
         return self.position + cmath.exp(1j * self.angle) * points
 
-    def to_frame(self, points: np.ndarray) -> np.ndarray:
+    def to_frame(self, points: Any) -> Any:
         return (points - self.position) * cmath.exp(-1j * self.angle)
 
 
 @dataclass(eq=False)
 class _Keyframe:
+    """`used` and `tried` are the frames that last matched it and looked at it. `best` is its highest likeness."""
+
     stored: np.ndarray
     pose: Pose
-    number: int
     used: int
     tried: int = 0
     best: float = 0.0
@@ -66,6 +67,8 @@ class Probe:
     def __init__(self) -> None:
         self._keyframes: list[_Keyframe] = []
         self._pose, self._velocity, self._frame = Pose(), 0j, 0
+        self._likeness = 0.0  # of the latest match
+        self._uncorrected: Pose | None = None
 
     def locate(self, image: np.ndarray) -> tuple[Pose, Pose]:
         """The pose of an RGB frame, in its pixels: as followed from the frame before, and as corrected if the probe is
@@ -73,7 +76,7 @@ class Probe:
         detail = detail_of(image)
         texture = texture_of(detail)
         self._frame += 1
-        self._uncorrected: Pose | None = None
+        self._uncorrected = None
         if not self._keyframes:
             self._overlay = Overlay(detail)
             self._keep(texture)
@@ -89,10 +92,8 @@ class Probe:
     def _follow(self, view: View, detail: np.ndarray) -> None:
         key, before = self._current, self._pose
         self._pose = before._replace(position=before.position + self._velocity)
-        match = self._match(view, [key], 6, 0.2)[1]
-        if not self._believable(key, match, LOST) or match.likeness < 0.5 * key.best:  # perhaps the hand jerked
-            jerk = self._match(view, [key], 6, 1)[1]
-            match = jerk if self._believable(key, jerk, max(match.likeness, LOST)) else match
+        match = self._match_current(view)
+        self._likeness = match.likeness
         if followed := self._believable(key, match, LOST):
             key.best, key.used = max(key.best, match.likeness), self._frame
             self._pose = key.place(match, 1 - match.likeness / key.best)
@@ -102,7 +103,7 @@ class Probe:
         else:
             self._pose, self._velocity = self._pose._replace(depth=before.depth + 0.25), 0.8 * self._velocity
         if others := self._nearby(view, lost=not followed):
-            old, again = self._match(view, others, 12, 0.5)
+            old, again = self._search(view, others, doubt=12, elsewhere=0.5)
             if self._believable(old, again, SAME):
                 self._uncorrected, self._pose = self._pose, old.place(again)
                 if old.fits(again):
@@ -111,14 +112,27 @@ class Probe:
         self._overlay.learn(detail)
         self._keep(view.texture)
 
+    def _match_current(self, view: View) -> Match:
+        """The cheapest that works: where the probe should be, then near there, then anywhere, after a jerk."""
+        key, pose = self._current, self._pose
+        if self._likeness >= SURE:
+            match = view.refine(key.texture, key.pose.to_frame(pose.position), pose.angle - key.pose.angle)
+            if match.likeness >= max(SURE, 0.95 * self._likeness):
+                return match
+        match = self._search(view, [key], doubt=6, elsewhere=0.2)[1]
+        if self._believable(key, match, LOST) and match.likeness >= 0.5 * key.best:
+            return match
+        anywhere = self._search(view, [key], doubt=6, elsewhere=1)[1]
+        return anywhere if self._believable(key, anywhere, max(match.likeness, LOST)) else match
+
     def _believable(self, key: _Keyframe, match: Match, least: float) -> bool:
         """One sac looks like another, so a match far from where the probe should be has to be better."""
         surprise = abs(key.place(match).position - self._pose.position) / SURPRISE
         return match.likeness * min(match.overlap / 0.6, 1) ** 0.5 >= least + max(SURE - least, 0) * min(surprise, 1)
 
-    def _match(self, view: View, keys: list[_Keyframe], doubt: float, elsewhere: float) -> tuple[_Keyframe, Match]:
+    def _search(self, view: View, keys: list[_Keyframe], doubt: float, elsewhere: float) -> tuple[_Keyframe, Match]:
         here = self._pose.position
-        found = [view.search(key.texture, complex(key.pose.to_frame(here)), doubt, elsewhere) for key in keys]
+        found = [view.shifts.best(key.texture, key.pose.to_frame(here), doubt, elsewhere) for key in keys]
         key, (_, shift) = max(zip(keys, found, strict=True), key=lambda pair: pair[1][0])
         return key, view.refine(key.texture, shift, self._pose.angle - key.pose.angle)
 
@@ -138,5 +152,5 @@ class Probe:
         if len(self._keyframes) == KEYFRAMES:
             self._keyframes.remove(min(self._keyframes, key=lambda key: key.used))
         stored = np.rint(texture * _LEVELS).clip(-127, 127).astype(np.int8)
-        self._current = _Keyframe(stored, self._pose, self._frame, self._frame)
+        self._current = _Keyframe(stored, self._pose, self._frame)
         self._keyframes.append(self._current)

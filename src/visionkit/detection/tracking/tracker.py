@@ -11,8 +11,9 @@ from visionkit.media.pixels import size_of
 FAINT = 0.5  # boxes from this fraction of the threshold keep a track alive, though they do not count
 SUPPORT = 0.2  # the fraction of its time in view for which an object must have counted
 DOUBTFUL = 0.25  # the weight of a sighting that is sliding over the frame's edge, or lies within another object
-SAME_DEPTH = 3.0  # see `Pose.depth`
+SAME_DEPTH = 2.0  # see `Pose.depth`
 RECENT, FORGOTTEN = 0.2, 2.0  # seconds unseen: while a track is still in view, and until one without an id is dropped
+_OUTWARDS = np.array([-1, -1, 1, 1])
 
 TRACK = np.dtype(
     [
@@ -56,15 +57,13 @@ class Tracker:
         self._velocity += 0.3 * (followed.position - self._pose.position - self._velocity)
         self._pose, tracks, boxes = pose, self._tracks, found.boxes.astype(float)
         recent = self._frame - tracks["seen"] <= max(RECENT * self.frame_rate, 2)
-        tracks["centre"][recent] = pose.to_sweep(
-            followed.to_frame(tracks["centre"][recent])
-        )  # they move with a correction
+        if pose != followed:  # what is in view moves along with a correction
+            tracks["centre"][recent] = pose.to_sweep(followed.to_frame(tracks["centre"][recent]))
         level = recent | (np.maximum(tracks["shallowest"] - pose.depth, pose.depth - tracks["deepest"]) < SAME_DEPTH)
         expected = self._boxes_of(tracks)
-        in_view = np.flatnonzero(sides(clip(expected, self._size_wh)).min(1) > 0)
-        rows, columns = _assign(
-            tracks[in_view], clip(expected[in_view], self._size_wh), level[in_view], found, self.threshold
-        )
+        visible = clip(expected, self._size_wh)
+        in_view = np.flatnonzero(sides(visible).min(1) > 0)
+        rows, columns = _assign(tracks[in_view], visible[in_view], level[in_view], found, self.threshold)
         rows, missed = in_view[rows], np.delete(in_view, rows)
         tracks["chances"][missed] += level[missed] * np.where(self._sliding(expected[missed]), DOUBTFUL, 1)
 
@@ -85,9 +84,11 @@ class Tracker:
 
     def _weigh(self, tracks: np.ndarray, boxes: np.ndarray, counts: np.ndarray) -> None:
         """Add this frame's evidence to the tracks that have a box, and number those that now have enough."""
-        weights = np.where(self._sliding(boxes), DOUBTFUL, 1)
-        tracks["chances"] += weights
-        tracks["support"] += counts * weights * np.where(_nested(boxes, tracks["label"], tracks["id"] > 0), DOUBTFUL, 1)
+        if (tracks["id"] < 0).any():
+            weights = np.where(self._sliding(boxes), DOUBTFUL, 1)
+            nested = _nested(boxes, tracks["label"], tracks["id"] > 0)
+            tracks["chances"] += weights
+            tracks["support"] += counts * weights * np.where(nested, DOUBTFUL, 1)
         tracks["first"][counts & (tracks["first"] < 0)] = self._frame
         larger = counts & (sides(boxes).prod(1) > tracks["largest"].prod(1))
         tracks["largest"][larger] = sides(boxes[larger])
@@ -110,17 +111,17 @@ class Tracker:
     def _cut(self, boxes: np.ndarray) -> np.ndarray:
         """(N, 4): which sides of the boxes are at the frame's edge, and so may not be the object's own."""
         margin = 0.02 * min(self._size_wh)
-        return np.hstack([boxes[:, :2] < margin, boxes[:, 2:] > np.subtract(self._size_wh, margin)])
+        return boxes * _OUTWARDS > (-margin, -margin, self._size_wh[0] - margin, self._size_wh[1] - margin)
 
     def _sliding(self, boxes: np.ndarray) -> np.ndarray:
         """Which boxes are entering or leaving. A part of an object is easily taken for something else."""
-        speeds = np.abs([self._velocity.real, self._velocity.imag]) * self.frame_rate / self._size_wh
-        moving = speeds > max(0.1, speeds.max() / 2)
-        return (self._cut(boxes) & np.tile(moving, 2)).any(1)
+        across, down = abs(self._velocity.real) / self._size_wh[0], abs(self._velocity.imag) / self._size_wh[1]
+        least = max(0.1 / self.frame_rate, across / 2, down / 2)
+        return self._cut(boxes) @ np.array([across > least, down > least] * 2)
 
     def _blend(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
         """Boxes that follow the new ones smoothly, but keep what is known of their parts beyond the frame's edge."""
-        outwards = (new - old) * [-1, -1, 1, 1] > 0
+        outwards = (new - old) * _OUTWARDS > 0
         return old + (new - old) * np.where(self._cut(new), outwards, 0.4)
 
 
