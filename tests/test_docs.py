@@ -64,6 +64,8 @@ def desk(cli, sacs_run, lfss_run, scans, rgbd, data, reference, monkeypatch, in_
     shutil.copytree(rgbd / "train", "benchmarks/NJU2K/train")
     shutil.copytree(rgbd / "val", "benchmarks/SIP")
     shutil.copytree(rgbd / "val/GT", "other_method/maps")
+    for method in ("BBSNet", "D3Net"):
+        shutil.copytree(rgbd / "val/GT", f"rivals/{method}/SIP")
     shutil.copytree(sacs_run.dir, "runs/first")
     shutil.copytree(lfss_run.dir, "runs/scenes")
     frame = read_image(min(Path("new_scans").iterdir()))

@@ -41,13 +41,13 @@ def write_grid(stem: Path, rows: Sequence[Mapping[str, np.ndarray]]) -> None:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     shapes = [next(iter(row.values())).shape for row in rows]
     heights, gap = [PANEL * shape[0] / shape[1] for shape in shapes], 0.03
-    titles = [textwrap.fill(name, 22) for name in columns]
-    head = 0.06 + 0.14 * max(title.count("\n") + 1 for title in titles)
+    titles = [textwrap.fill(name, 17) for name in columns]
+    head = 0.06 + 0.17 * max(title.count("\n") + 1 for title in titles)
     width, height = len(columns) * (PANEL + gap) + gap, sum(heights) + len(rows) * gap + head
     figure, top = Figure((width, height)), height - head
     for at, title in enumerate(titles):
         middle = (at * (PANEL + gap) + gap + PANEL / 2) / width
-        figure.text(middle, (top + 0.04) / height, title, ha="center", va="bottom", size=8, parse_math=False)
+        figure.text(middle, (top + 0.04) / height, title, ha="center", va="bottom", size=10, parse_math=False)
     for row, own in zip(rows, heights, strict=True):
         for name, picture in row.items():
             left = columns.index(name) * (PANEL + gap) + gap

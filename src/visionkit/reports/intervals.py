@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -96,17 +97,58 @@ def compare(
         means = np.where(np.isnan(means), whole, means)
         return np.array([*means, *(means[a] - means[b] for a, b in pairs)])
 
-    sizes = np.array([[runs[0].groups_with(key) for key in keys] for runs in methods])
-    sizes = np.array([*sizes, *(np.maximum(sizes[a], sizes[b]) for a, b in pairs)])
-    low, high = _bootstrap(with_differences, first.groups, sizes)
-    found = [
-        {key: Interval(*map(float, (low[row, at], high[row, at]))) for at, key in enumerate(keys)}
-        for row in range(len(low))
+    low, high, error = _bootstrap(with_differences, first.groups)
+    centres = with_differences(np.ones((1, first.groups)))[..., 0]
+    rows = [
+        {key: _Estimate(*(own[row, at] for own in (centres, low, high, error))) for at, key in enumerate(keys)}
+        for row in range(len(centres))
     ]
-    for row, own in enumerate(found[: len(methods)]):
-        for at, key in enumerate(keys):
-            own[key] = _within(own[key], whole[row, at, 0], first.limits.get(key, (0, 1)), int(sizes[row, at]))
-    return found[: len(methods)], found[len(methods) :]
+    own = [{key: _of_score(rows[at][key], runs[0], key) for key in keys} for at, runs in enumerate(methods)]
+    gaps: list[dict[str, Interval]] = [{} for _ in pairs]
+    for (a, b), row, found in zip(pairs, rows[len(methods) :], gaps, strict=True):
+        for key, gap in row.items():
+            found[key] = gap.widened(max(methods[at][0].groups_with(key) for at in (a, b)))
+            if gap.value and np.isclose(gap.low, gap.high):  # the same in each group, which few groups may be by luck
+                found[key] = Interval(own[a][key].low - own[b][key].high, own[a][key].high - own[b][key].low)
+    return own, gaps
+
+
+class _Estimate(NamedTuple):
+    """A value with its percentile interval and its standard error."""
+
+    value: float
+    low: float
+    high: float
+    error: float
+
+    def widened(self, groups: int) -> Interval:
+        """A bootstrap of few groups is too narrow, by the factor that parts Student's interval from the normal one."""
+        below, above = max(self.value - self.low, 0), max(self.high - self.value, 0)
+        factor = _critical_value(groups) / _critical_value(10**9)
+        return Interval(float(self.value - factor * below), float(self.value + factor * above))
+
+
+@cache
+def _critical_value(groups: int) -> float:
+    from scipy import stats  # slow to import
+
+    groups = max(groups, 2)
+    return float(np.sqrt(groups / (groups - 1)) * stats.t.ppf((1 + LEVEL) / 2, groups - 1))
+
+
+def _of_score(estimate: _Estimate, statistic: Statistic, key: str) -> Interval:
+    from scipy import special, stats
+
+    value, groups, limits = estimate.value, statistic.groups_with(key), statistic.limits.get(key, (0, 1))
+    if groups < 2 and limits == (0, 1):
+        return Interval(0.0, 1.0)
+    if limits == (0, 1) and np.isclose(value, limits, rtol=0, atol=1e-9).any():  # and so is every resample
+        return Interval(*map(float, stats.binomtest(round(value) * groups, groups).proportion_ci(LEVEL)))
+    if limits == (0, 1) and key in statistic.ratios:  # near 0 or 1, percentiles cover too rarely, and log-odds do not
+        margin = _critical_value(groups) * estimate.error / (value * (1 - value))
+        low, high = special.expit(special.logit(value) + np.array([-margin, margin])).tolist()
+        return Interval(min(low, float(value)), max(high, float(value)))
+    return Interval(*np.clip(estimate.widened(groups), *limits).tolist())
 
 
 def _shared_scores(runs: Sequence[Statistic]) -> list[str]:
@@ -114,11 +156,9 @@ def _shared_scores(runs: Sequence[Statistic]) -> list[str]:
     return [key for key in scores[0] if all(key in own for own in scores)]
 
 
-def _bootstrap(
-    function: Callable[[np.ndarray], np.ndarray], groups: int, sizes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The bounds (row, score) of a function that maps group weights (B, G) to values (row, score, B)."""
-    from scipy import stats  # slow to import
+def _bootstrap(function: Callable[[np.ndarray], np.ndarray], groups: int) -> tuple[np.ndarray, ...]:
+    """The percentile bounds and the standard error of a function from group weights (B, G) to values (..., B)."""
+    from scipy import stats
 
     def statistic(drawn: np.ndarray, axis: int) -> np.ndarray:
         weights = np.array([np.bincount(row, minlength=groups) for row in np.atleast_2d(drawn)], float)
@@ -135,22 +175,7 @@ def _bootstrap(
             method="percentile",
             rng=np.random.default_rng(0),
         )
-    # A bootstrap of few groups is too narrow, by the factor that parts Student's interval from the normal one.
-    sizes = sizes.clip(min=2)
-    factor = np.sqrt(sizes / (sizes - 1)) * stats.t.ppf((1 + LEVEL) / 2, sizes - 1) / stats.norm.ppf((1 + LEVEL) / 2)
-    centre = function(np.ones((1, groups)))[..., 0]
-    low, high = result.confidence_interval
-    return centre - factor * (centre - low).clip(min=0), centre + factor * (high - centre).clip(min=0)
-
-
-def _within(interval: Interval, value: float, limits: tuple[float, float], groups: int) -> Interval:
-    """Resamples of a faultless fraction are all faultless. It gets the exact binomial interval of its groups."""
-    from scipy import stats
-
-    if limits == (0, 1) and (groups < 2 or (np.isclose(*interval) and value in limits)):
-        exact = stats.binomtest(round(value * groups), groups).proportion_ci(LEVEL) if groups > 1 else limits
-        return Interval(*map(float, exact))
-    return Interval(*np.clip(interval, *limits).tolist())
+    return *result.confidence_interval, result.standard_error
 
 
 def with_seed_noise(interval: Interval, first: Sequence[float], second: Sequence[float]) -> Interval:

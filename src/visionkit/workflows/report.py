@@ -80,11 +80,6 @@ def write_report(runs: Sequence[Run], folder: Path) -> None:
     _write(_compare(runs, Choices()), runs, folder, ())
 
 
-def summary_sections(runs: Sequence[Run]) -> list[Section]:
-    """The usual table of the finished runs, for a notebook."""
-    return [Section(table=tables.paper()) for tables in _compare(runs, Choices()).values()]
-
-
 def _is_scored(run: Run) -> bool:
     """A `score` of several methods is only the folder of their runs, and one against records scores no images."""
     if not (run.dir / "config.yaml").exists():

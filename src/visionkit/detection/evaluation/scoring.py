@@ -54,7 +54,7 @@ class DetectionScorer(Scorer):
         boxes = result if isinstance(result, Boxes) else Boxes.after_nms(result.candidates, self.threshold)
         labelled = Detections(sample.boxes, np.ones(len(sample.objects)), sample.labels(self.names))
         truth, found = labelled.take(~sample.crowds), boxes.counted(self.threshold)
-        doubt = disagreement(truth, labelled.take(sample.crowds), boxes.candidates, boxes.countable)
+        doubt = disagreement(truth, labelled.take(sample.crowds), boxes.candidates)
         # A COCO file may be scored without its images.
         panels = partial(draw, sample.path, truth, found, self.names, 256) if sample.fingerprint else dict
         return Case(sample.name, quality(truth, found), doubt, not len(truth.labels), panels), (boxes, doubt)

@@ -137,4 +137,7 @@ def _load(scored: Scored) -> Any:
 
     config = scored.config
     weights, size = (scored.run.dir, None) if config["command"] == "train" else (config["weights"], config["size"])
-    return ModelFile.open(weights, config.get("code"), size=size).predictor("auto", "auto", "cpu")
+    model = ModelFile.open(weights, config.get("code"), size=size).predictor("auto", "auto", "cpu")
+    if (polarity := config["dataset"].get("depth_polarity", "auto")) != "auto":
+        model.pipeline.depth_polarity = polarity  # type: ignore[attr-defined]
+    return model

@@ -18,8 +18,12 @@ _INCIDENTAL = (
     *("seed", "dataset.fold", "output", "jobs", "workers", "cache_mb", "launcher", "logger", "callbacks", "hydra"),
     *("published", "dataset.published", "code", "trainer.default_root_dir", "trainer.logger"),
 )
-# What an evaluation's scores depend on, besides the model and the images.
-_EVALUATION = ("engine", "precision", "trainer.precision", "size", "threshold", "depth", "dataset.depth", "scanner")
+# Nor do these in `evaluate` and `score`, where they choose the files and images, or only how fast it goes.
+_OF_SCORING = (
+    *("weights", "predictions", "labels", "group", "split", "split_from", "keep_trained", "save_predictions"),
+    *(f"dataset.{key}" for key in ("root", "labels", "group", "shares", "seed", "folds", "train_sets", "test_sets")),
+    *("batch_size", "trainer"),
+)
 _NAMING = ("name", "experiments", "row")
 _GENERIC = {"maps", "predictions", "preds", "results", "detections", "model", "checkpoints", "last"}
 
@@ -57,11 +61,10 @@ def find_methods(runs: Sequence[Run]) -> list[Method]:
 def _settings(config: Mapping[str, Any], scored: Sequence[Scored]) -> dict[str, str]:
     """All that makes the run's method. Files of predictions and of weights are seeds only if they were named alike."""
     command, flat = config["command"], flatten(config)
-    if command == "train":
-        incidental = tuple(f"{key}." for key in _INCIDENTAL)
-        kept = {key: value for key, value in flat.items() if not f"{key}.".startswith(incidental)}
-    else:
-        kept = {key: flat.get(key) for key in ("command", "name", *_EVALUATION)}
+    passed_over = tuple(f"{key}." for key in (_INCIDENTAL if command == "train" else _INCIDENTAL + _OF_SCORING))
+    kept = {key: value for key, value in flat.items() if not f"{key}.".startswith(passed_over)}
+    if command != "train":
+        kept |= {"name": config.get("name"), "trainer.precision": flat.get("trainer.precision")}
         source = Path(config["predictions" if command == "score" else "weights"])
         if not scored[0].arrays and kept["name"] == source.name:  # an older run filled in its own name
             kept["name"] = None
