@@ -13,8 +13,10 @@ import numpy as np
 from visionkit.detection.tracking.registration import Match, Overlay, View, detail_of, texture_of
 
 KEYFRAMES = 256  # at most, of 12 kB each
-SEARCHED = 10  # keyframes tried when the current one stops fitting
+SEARCHED = 8  # keyframes tried when the current one stops fitting
 LOST, SAME = 0.15, 0.5  # likenesses: below the first a match means nothing, and from the second it is the same tissue
+FAINTEST = 0.3  # what suffices for that with a keyframe that was never matched better
+UPRIGHT = 0.2  # how fast an angle that rests on poor matches returns to 0, since a probe stays on the skin
 FADED, MOVED = 0.75, 0.15  # a keyframe stops fitting at this fraction of its best likeness, or of the picture's side
 SURE, SURPRISE = 0.8, 25  # the likeness that a match needs when it is so many small pixels from where it was expected
 _LEVELS = 32  # per unit of a stored texture
@@ -104,11 +106,12 @@ class Probe:
             self._pose, self._velocity = self._pose._replace(depth=before.depth + 0.25), 0.8 * self._velocity
         if others := self._nearby(view, lost=not followed):
             old, again = self._search(view, others, doubt=12, elsewhere=0.5)
-            if self._believable(old, again, SAME):
+            if self._believable(old, again, min(max(FADED * old.best, FAINTEST), SAME)):
                 self._uncorrected, self._pose = self._pose, old.place(again)
                 if old.fits(again):
                     self._current = old
                     return
+        self._pose = self._pose._replace(angle=self._pose.angle * (1 - UPRIGHT * (1 - self._likeness) ** 2))
         self._overlay.learn(detail)
         self._keep(view.texture)
 

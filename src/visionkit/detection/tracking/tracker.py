@@ -11,7 +11,9 @@ from visionkit.media.pixels import size_of
 FAINT = 0.5  # boxes from this fraction of the threshold keep a track alive, though they do not count
 SUPPORT = 0.2  # the fraction of its time in view for which an object must have counted
 DOUBTFUL = 0.25  # the weight of a sighting that is sliding over the frame's edge, or lies within another object
-SAME_DEPTH = 2.0  # see `Pose.depth`
+FAST = 0.12  # of the picture's side in one frame
+SAME_DEPTH = 1.5  # see `Pose.depth`
+NEAR, CONCENTRIC = 0.9, 0.7  # in radii: how far a box may be from its track, at that depth and at another
 RECENT, FORGOTTEN = 0.2, 2.0  # seconds unseen: while a track is still in view, and until one without an id is dropped
 _OUTWARDS = np.array([-1, -1, 1, 1])
 
@@ -65,7 +67,7 @@ class Tracker:
         in_view = np.flatnonzero(sides(visible).min(1) > 0)
         rows, columns = _assign(tracks[in_view], visible[in_view], level[in_view], found, self.threshold)
         rows, missed = in_view[rows], np.delete(in_view, rows)
-        tracks["chances"][missed] += level[missed] * np.where(self._sliding(expected[missed]), DOUBTFUL, 1)
+        tracks["chances"][missed] += level[missed] * self._weights(expected[missed])
 
         owners = np.full(len(boxes), -1)
         owners[columns] = rows
@@ -85,7 +87,7 @@ class Tracker:
     def _weigh(self, tracks: np.ndarray, boxes: np.ndarray, counts: np.ndarray) -> None:
         """Add this frame's evidence to the tracks that have a box, and number those that now have enough."""
         if (tracks["id"] < 0).any():
-            weights = np.where(self._sliding(boxes), DOUBTFUL, 1)
+            weights = self._weights(boxes)
             nested = _nested(boxes, tracks["label"], tracks["id"] > 0)
             tracks["chances"] += weights
             tracks["support"] += counts * weights * np.where(nested, DOUBTFUL, 1)
@@ -113,11 +115,13 @@ class Tracker:
         margin = 0.02 * min(self._size_wh)
         return boxes * _OUTWARDS > (-margin, -margin, self._size_wh[0] - margin, self._size_wh[1] - margin)
 
-    def _sliding(self, boxes: np.ndarray) -> np.ndarray:
-        """Which boxes are entering or leaving. A part of an object is easily taken for something else."""
+    def _weights(self, boxes: np.ndarray) -> np.ndarray:
+        """What a sighting of each box is worth. A part of an object that is entering or leaving is easily taken for
+        something else, so it is worth less, unless the probe is so fast that no better view may come."""
         across, down = abs(self._velocity.real) / self._size_wh[0], abs(self._velocity.imag) / self._size_wh[1]
         least = max(0.1 / self.frame_rate, across / 2, down / 2)
-        return self._cut(boxes) @ np.array([across > least, down > least] * 2)
+        sliding = self._cut(boxes) @ np.array([across > least, down > least] * 2)
+        return np.where(sliding, min(max(DOUBTFUL, across / FAST, down / FAST), 1), 1)
 
     def _blend(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
         """Boxes that follow the new ones smoothly, but keep what is known of their parts beyond the frame's edge."""
@@ -139,7 +143,7 @@ def _assign(
     iou, inside = _overlaps(expected, found.boxes)
     diameters = np.maximum(np.maximum(tracks["largest"], tracks["size"])[:, None], sides(found.boxes))
     distance = np.linalg.norm((old[..., :2] + old[..., 2:] - new[..., :2] - new[..., 2:]) / diameters, axis=2)
-    possible = np.where(level, (iou > 0.25) | (inside > 0.6) | (distance < 1.2), distance < 0.8)
+    possible = np.where(level, (iou > 0.25) | (inside > 0.6) | (distance < NEAR), distance < CONCENTRIC)
     possible &= (tracks["label"][:, None] == found.labels) | (iou > 0.5)
     preferred = (2 - distance).clip(0) + level + (tracks["id"][:, None] > 0) + (found.scores >= threshold)
     rows, columns = linear_sum_assignment((iou + 0.3 * preferred) * possible, maximize=True)
