@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo docs test
 
 demo: .venv/installed
 	$(BIN)/visionkit demo
+
+docs: .venv/installed-all
+	$(BIN)/mkdocs serve
 
 test: .venv/installed-all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/mkdocs build
 	$(BIN)/pytest --numprocesses 2
 
 $(BIN)/python:

@@ -19,6 +19,7 @@ from torch import nn
 from visionkit.config.arguments import Arguments
 from visionkit.config.compose import config_folder, hydra_app
 from visionkit.detection import read_dataset
+from visionkit.detection.network.official import _layer_names
 from visionkit.workflows.plan import plan
 
 TINY = ("pretrained=false", "size=64", "trainer.accelerator=cpu")
@@ -180,6 +181,14 @@ def messages(problems):
 
 
 BLOOD_CELLS = ["Platelets", "RBC", "WBC"]
+
+
+def official_state(network):
+    """A full-depth network's state under the official names."""
+    state, ours = {"model.265.anchor_grid": network.anchors}, network.state_dict()
+    for theirs, path in _layer_names(265).items():
+        state |= {f"model.{theirs}{key[len(path) :]}": x for key, x in ours.items() if key.startswith(f"{path}.")}
+    return state
 
 
 def pickle_official(path, state, ema=False, **layers):

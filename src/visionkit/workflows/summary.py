@@ -2,11 +2,12 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from visionkit.config.arguments import Arguments
@@ -34,18 +35,10 @@ def summary(
     parameters: Counter[str] = Counter()
     for path, parameter in network.named_parameters():
         parameters[part_of(path)] += parameter.numel()
-    with FlopCounterMode(display=False) as counter:
-        network.eval()(*(torch.empty(1, own, size, size, device="meta") for own in channels))
-    # Each module's count includes its submodules', which are taken out again.
-    totals = {path.partition(".")[2]: sum(own.values()) for path, own in counter.flop_counts.items() if "." in path}
-    operations: Counter[str] = Counter()
-    for path, total in totals.items():
-        operations[part_of(path)] += total
-        above = [other for other in totals if path.startswith(f"{other}.")]
-        if above:
-            operations[part_of(max(above, key=len))] -= total
-
-    parameters["All"], operations["All"] = parameters.total(), counter.get_total_flops()
+    operations = _operations(
+        network.eval(), [torch.empty(1, own, size, size, device="meta") for own in channels], part_of
+    )
+    parameters["All"], operations["All"] = parameters.total(), operations.total()
     rows = [
         {"part": part, "parameters": count, "multiply-adds": operations[part] // 2}
         for part, count in parameters.items()
@@ -53,3 +46,23 @@ def summary(
     say(f"{type(network).__name__} at {size}×{size}")
     show_table(rows)
     return rows
+
+
+def _operations(network: nn.Module, inputs: list[Tensor], part_of: Callable[[str], str]) -> Counter[str]:
+    """Floating-point operations by part. Each counts for the innermost module that is running."""
+    operations: Counter[str] = Counter()
+    running = [""]
+
+    def step(entered: str | None) -> None:
+        operations[part_of(running[-1])] += counter.get_total_flops() - operations.total()
+        if entered is None:
+            running.pop()
+        else:
+            running.append(entered)
+
+    for path, module in network.named_modules():
+        module.register_forward_pre_hook(lambda *_, path=path: step(path))  # type: ignore[misc]
+        module.register_forward_hook(lambda *_: step(None))
+    with FlopCounterMode(display=False) as counter:
+        network(*inputs)
+    return operations
