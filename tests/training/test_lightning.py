@@ -16,13 +16,13 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 import visionkit
-from visionkit.detection import DetectionDataModule, DetectionModule, YOLOv7
+from visionkit.detection import DetectionDataModule, DetectionModule, Targets, YOLOv7
 from visionkit.saliency import LFSS, SaliencyDataModule, SaliencyModule
 
 QUIET = {"accelerator": "cpu", "enable_progress_bar": False, "enable_model_summary": False}
 BARE = {**QUIET, "logger": False, "enable_checkpointing": False}
 TASKS = {
-    "detection": ("scans", TINY_SACS, DetectionDataModule, DetectionModule, YOLOv7, "map"),
+    "detection": ("scans", TINY_SACS, DetectionDataModule, DetectionModule, Targets, YOLOv7, "map"),
     "saliency": ("rgbd", TINY_LFSS, SaliencyDataModule, SaliencyModule, LFSS, "s_measure"),
 }
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
@@ -168,3 +168,21 @@ def test_the_cache_keeps_to_its_budget(scans, monkeypatch):
 def test_a_network_with_other_classes_than_the_data_is_refused(scans):
     with pytest.raises(visionkit.VisionkitError, match="num_classes=80, but the data has 1: sac"):
         L.Trainer(**BARE).fit(DetectionModule(YOLOv7(width=0.05, depth=1)), DetectionDataModule(scans))
+
+
+def test_loaders_of_tensors_train_and_are_scored(scans, cli):
+    masks = (torch.rand(8, 1, 8, 8) > 0.5).float().repeat_interleave(8, 2).repeat_interleave(8, 3)
+    loader = DataLoader(torch.utils.data.TensorDataset(masks.expand(-1, 3, -1, -1), masks), 4)
+    module = SaliencyModule(nn.Conv2d(3, 1, 1), optimizer=partial(torch.optim.Adam, lr=1), scheduler=None, ema=0)
+    trainer = L.Trainer(max_epochs=8, **BARE)
+    trainer.fit(module, loader, loader)
+    assert trainer.callback_metrics["val/mae"] < 0.01 and (module.pipeline.size, module.pipeline.depth) == (64, False)
+
+    class Oracle(nn.Module):
+        def forward(self, images):
+            return torch.tensor([[30.0, 25, 40, 30, 0.9, 1]]).expand(len(images), -1, -1)
+
+    targets = Targets(torch.tensor([[[10.0, 10, 50, 40]], [[0, 0, 0, 0]]]), torch.tensor([[0], [-1]]))
+    loader = DataLoader([(torch.rand(2, 3, 50, 70), targets)], batch_size=None)
+    (scores,) = L.Trainer(**BARE).validate(DetectionModule(Oracle()), loader, verbose=False)
+    assert (scores["val/recall"], scores["val/precision"], scores["val/count_mae"]) == (1, 0.5, 0.5)

@@ -37,7 +37,10 @@ class Arguments:
     def parse(cls, words: Iterable[object], keywords: Mapping[str, Any] | None = None) -> "Arguments":
         """`keywords` are a Python function's arguments, in which None stands for one that was not given."""
         words = [str(word) for word in words]
-        arguments, remaining = cls(multirun=not {"-m", "--multirun"}.isdisjoint(words)), iter(words)
+        arguments, remaining = (
+            cls(multirun=not {"-m", "--multirun", "hydra.mode=MULTIRUN"}.isdisjoint(words)),
+            iter(words),
+        )
         for word in remaining:
             key, equals, text = word.partition("=")
             if key in ("-cd", "--config-dir", "-cp", "--config-path"):

@@ -1,20 +1,24 @@
 """The detection task's Lightning module."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from visionkit.detection.data.formats.labels import Box
+from visionkit.detection.data.samples import DetectionSample
 from visionkit.detection.evaluation.scoring import DetectionScorer
 from visionkit.detection.network.anchors import coverage, fit_anchors
 from visionkit.detection.network.loss import DetectionLoss
 from visionkit.detection.network.yolov7 import YOLOv7
 from visionkit.detection.prediction.pipeline import DetectionPipeline
 from visionkit.errors import VisionkitError
+from visionkit.media.images import Header
 from visionkit.training.module import TaskModule
 from visionkit.training.muon import Muon
 
@@ -63,6 +67,18 @@ class DetectionModule(TaskModule):
             self._fit_anchors(data)
         stride = getattr(self.network, "stride", data.pipeline.stride)
         return replace(data.pipeline, stride=stride, voting=self.hparams["voting"])
+
+    def pipeline_for_inputs(self, inputs: Sequence[Tensor]) -> DetectionPipeline:
+        ids, stride = list(range(getattr(self.network, "num_classes", 1))), getattr(self.network, "stride", 64)
+        size = max(inputs[0].shape[2:])
+        return DetectionPipeline(size, [*map(str, ids)], ids, stride=stride, voting=self.hparams["voting"])
+
+    def score_batch(self, outputs: Tensor, targets: Any, size_wh: tuple[int, int]) -> Iterator[tuple[Any, Any]]:
+        unpadded = replace(self.pipeline, size=max(size_wh), stride=1)
+        for output, boxes, labels in zip(outputs, *targets, strict=True):
+            pairs = zip(boxes.tolist(), labels.tolist(), strict=True)
+            objects = [Box(self.pipeline.names[label], tuple(box)) for box, label in pairs if label >= 0]
+            yield DetectionSample(Path(), "", header=Header(size_wh), objects=objects), unpadded.finish(output, size_wh)
 
     def _fit_anchors(self, data: Any) -> None:
         """Anchors are fitted to the training boxes if they are "fit", or if they reach under 98% of them."""

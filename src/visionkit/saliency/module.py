@@ -1,14 +1,18 @@
 """The saliency task's Lightning module."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from visionkit.media.pixels import as_array
+from visionkit.saliency.data.samples import SaliencySample
 from visionkit.saliency.evaluation.scoring import SaliencyScorer
 from visionkit.saliency.network.lfss import LFSS
 from visionkit.saliency.network.loss import saliency_loss
@@ -51,3 +55,19 @@ class SaliencyModule(TaskModule):
         if isinstance(self.network, LFSS):
             takes_depth = self.network.depth is not None
         return replace(data.pipeline, depth=data.index.has_depth and takes_depth)
+
+    def pipeline_for_inputs(self, inputs: Sequence[Tensor]) -> SaliencyPipeline:
+        return SaliencyPipeline(max(inputs[0].shape[2:]), depth=len(inputs) > 1)
+
+    def score_batch(self, outputs: Tensor, targets: Any, size_wh: tuple[int, int]) -> Iterator[tuple[Any, Any]]:
+        for output, mask in zip(outputs, targets, strict=True):
+            sample = _InMemory(Path(), "", salient=as_array(mask) > 0.5)
+            yield sample, self.pipeline.finish(output, size_wh)
+
+
+@dataclass
+class _InMemory(SaliencySample):
+    salient: Any = None
+
+    def mask(self) -> np.ndarray:
+        return self.salient

@@ -3,7 +3,7 @@
 import json
 import zipfile
 from collections.abc import Callable
-from dataclasses import asdict, is_dataclass
+from dataclasses import is_dataclass
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -69,11 +69,13 @@ def describe(part: Any) -> dict[str, Any] | None:
     """A loss, optimizer or scheduler as plain values, for the hyperparameters. "_whole_" is false if some are lost."""
     if part is None:
         return None
-    target, keywords, whole = part, {}, True
+    target: Any = part
+    keywords, whole = {}, True
     if isinstance(part, partial):
         target, keywords, whole = part.func, part.keywords, not part.args
     if not hasattr(target, "__qualname__"):  # an instance
-        target, keywords, whole = type(target), asdict(target) if is_dataclass(target) else {}, is_dataclass(target)  # type: ignore[arg-type]
+        whole = is_dataclass(part)
+        target, keywords = type(part), vars(part) if whole else {}
     plain = json.loads(json.dumps(keywords, default=repr))
     whole = whole and plain == json.loads(json.dumps(keywords, default=lambda _: None))
     return {"_target_": f"{target.__module__}.{target.__qualname__}", "_whole_": whole, **plain}

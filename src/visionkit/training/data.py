@@ -91,9 +91,10 @@ class TaskDataModule(LightningDataModule, ABC, Generic[S]):
 
     def train_dataloader(self) -> DataLoader[Any]:
         dataset, (rank, ranks) = self.dataset("train"), _rank_and_ranks(self.trainer)
-        sampler = EpochSampler(dataset, self.batch_per_rank() * ranks, self.seed, rank, ranks)
+        seed = self.trainer.strategy.broadcast(self.seed) if self.trainer else self.seed  # ranks must shuffle alike
+        sampler = EpochSampler(dataset, self.batch_per_rank() * ranks, seed, rank, ranks)
         if self.trainer:  # workers draw their first batches before Lightning sets a resumed run's epoch
-            sampler.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)
+            sampler.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)  # type: ignore[attr-defined]
         options = _loader_options(dataset, self.num_workers, self.trainer)
         if options["num_workers"]:
             dataset.fill_cache()

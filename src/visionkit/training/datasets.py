@@ -73,7 +73,7 @@ class TaskDataset(Dataset[tuple[Any, ...]], ABC, Generic[S]):
         try:
             if self.train:
                 # torch seeds each worker in each epoch.
-                draw = key if isinstance(key, Draw) else Draw(key, *torch.randint(2**31, (2,)).tolist(), 0)
+                draw = key if isinstance(key, Draw) else Draw._make([key, *torch.randint(2**31, (3,)).tolist()])
                 arrays, target = self.example(draw, np.random.default_rng(draw[1:]))
             else:
                 target = self.samples[key]  # type: ignore[index]

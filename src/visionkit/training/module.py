@@ -100,7 +100,7 @@ class TaskModule(LightningModule, ABC):
         self._card: ModelCard | None = None
         self._keeps_statistics = compile  # each new momentum would compile the network again
         if not isinstance(network, Engine):
-            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            network.to(memory_format=torch.channels_last)
             speed_up_depthwise(network)
             self.average = WeightAverage(network, ema, ema_ramp) if ema else None
             backbones = [module for module in network.modules() if isinstance(module, Backbone)]
@@ -117,6 +117,14 @@ class TaskModule(LightningModule, ABC):
     @abstractmethod
     def pipeline_for(self, data: TaskDataModule[Any], training: bool) -> Any:
         """The data's pipeline with what the network decides. For `training`, the network may adapt to the data."""
+
+    @abstractmethod
+    def pipeline_for_inputs(self, inputs: Sequence[Tensor]) -> Any:
+        """The pipeline of a network that is given batches like this one, from a dataset that is not ours."""
+
+    @abstractmethod
+    def score_batch(self, outputs: Tensor, targets: Any, size_wh: tuple[int, int]) -> Iterator[tuple[Any, Result]]:
+        """Samples and results for an evaluation batch in the form of a training batch, at the inputs' own size."""
 
     def fit_weights(self, weights: Mapping[str, Tensor], old: Any) -> tuple[Mapping[str, Tensor], list[str]]:
         """The weights of a model with the pipeline `old`, laid out for this one, and what they cannot cover."""
@@ -175,7 +183,7 @@ class TaskModule(LightningModule, ABC):
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         *inputs, targets = batch
         inputs = super().transfer_batch_to_device(inputs, device, dataloader_idx)
-        if self.trainer.training:  # in evaluation the targets are samples, which hold no tensor
+        if self.trainer.training:  # scores are computed on the CPU
             targets = super().transfer_batch_to_device(targets, device, dataloader_idx)
         return *inputs, targets
 
@@ -229,6 +237,7 @@ class TaskModule(LightningModule, ABC):
             with recomputing(self.network) if self.hparams["gradient_checkpointing"] else nullcontext():
                 output = self.network(*inputs)
         self._recent.append(inputs)
+        self.pipeline = self.pipeline or self.pipeline_for_inputs(inputs)
         value, images = self.loss(output, targets), len(inputs[0])
         terms = dict(value) if isinstance(value, Mapping) else {}
         loss = torch.stack(list(terms.values())).sum() if isinstance(value, Mapping) else value
@@ -283,25 +292,30 @@ class TaskModule(LightningModule, ABC):
     def _results(self, batch: Any) -> Iterator[tuple[int, Any, Result]]:
         """Each sample's position, itself and its result. No image is padded to suit its batch mates."""
         *columns, samples = batch
+        if isinstance(columns[0], Tensor):
+            inputs = [*map(_scaled, columns)]
+            self.pipeline = self.pipeline or self.pipeline_for_inputs(inputs)
+            scored = self.score_batch(self._infer(inputs), samples, (inputs[0].shape[3], inputs[0].shape[2]))
+            yield from ((position, *pair) for position, pair in enumerate(scored))
+            return
         by_shape = defaultdict(list)
         for position, image in enumerate(columns[0]):
             by_shape[image.shape].append(position)
         for positions in by_shape.values():
             inputs = [_scaled(stack_channels_last([column[i] for i in positions])) for column in columns]
-            with torch.autocast(self.device.type, enabled=False), without_tf32():  # float32, whatever precision trains
-                outputs = self.infer(inputs, [samples[i] for i in positions])
-                for position, output in zip(positions, outputs, strict=True):
-                    if sample := samples[position]:
+            own = [samples[i] for i in positions]
+            if self.degrade and isinstance(self.network, Engine):  # an engine never trains, so it acts here
+                inputs[0] = self.degrade(inputs[0], [int.from_bytes(x.fingerprint[:4]) if x else 0 for x in own])
+            for position, sample, output in zip(positions, own, self._infer(inputs), strict=True):
+                if sample:
+                    with torch.autocast(self.device.type, enabled=False):
                         result = self.pipeline.finish(output, sample.header.size_wh)
-                        result.name = sample.name
-                        yield position, sample, result
+                    result.name = sample.name
+                    yield position, sample, result
 
-    def infer(self, inputs: list[Tensor], samples: Sequence[Any]) -> Tensor:
-        """What the pipeline turns into results. An engine only evaluates, so `degrade` acts here."""
-        if self.degrade and isinstance(self.network, Engine):
-            seeds = [int.from_bytes(sample.fingerprint[:4]) if sample else 0 for sample in samples]
-            inputs[0] = self.degrade(inputs[0], seeds)
-        return infer(self.evaluated, self.pipeline, *inputs)
+    def _infer(self, inputs: list[Tensor]) -> Tensor:
+        with torch.autocast(self.device.type, enabled=False), without_tf32():  # float32, whatever precision trains
+            return infer(self.evaluated, self.pipeline, *inputs)
 
     def _sets(self) -> list[str]:
         return sorted({name for names in gather(list(self._scorers)) for name in names})
@@ -341,7 +355,7 @@ class TaskModule(LightningModule, ABC):
         self.seen = {split: list(own) for split, own in card.seen.items()}
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, code: Any = (), **kwargs: Any) -> Self:  # type: ignore[override]
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, code: Any = (), **kwargs: Any) -> Self:
         """Lightning's, which here also builds the network, loss, optimizer and scheduler again.
 
         It runs no code that you did not name. For a network or block of your own, give its module as `code`, or an

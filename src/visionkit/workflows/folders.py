@@ -57,7 +57,12 @@ def claim(config: Config) -> Iterator[Run]:
 def reclaim(run: Run) -> Iterator[None]:
     """Hold a folder whose run is to resume."""
     with ExitStack() as stack:
-        on_first_rank(lambda: stack.enter_context(locked(run.dir)) or (run.dir / ERROR_FILE).unlink(missing_ok=True))
+
+        def hold() -> None:
+            stack.enter_context(locked(run.dir))
+            (run.dir / ERROR_FILE).unlink(missing_ok=True)
+
+        on_first_rank(hold)
         if outside_ranks().total > 1:
             stack.enter_context(exit_on_error(run.dir, show=True))
         yield

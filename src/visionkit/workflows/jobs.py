@@ -62,6 +62,7 @@ class Job:
         with ExitStack() as stack:
             if outside_ranks().rank == 0:
                 stack.enter_context(locked(run.dir))
+                (run.dir / ERROR_FILE).unlink(missing_ok=True)
             environment = stack.enter_context(self._slot())
             if has_work(run, config := resumed_config(run, self.changes)) and self._wanted():
                 run_apart(run, config, stack.enter_context((run.dir / "log.txt").open("ab")), environment, self._wanted)

@@ -14,7 +14,7 @@ from typing import IO
 
 from visionkit.config.keys import Config
 from visionkit.errors import VisionkitError
-from visionkit.workflows.ranks import outside_ranks
+from visionkit.workflows.ranks import ERROR_FILE, outside_ranks
 from visionkit.workflows.runs import Run
 
 
@@ -54,10 +54,17 @@ def run_apart(
     """
     command = [sys.executable, "-m", "visionkit.workflows.worker", str(run.dir), json.dumps(config or run.config)]
     variables = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), **environment}
+    stale = _error_time(run)  # a job that was queued again may find its last start's error, until rank 0 removes it
     with subprocess.Popen(command, env=variables, stdin=subprocess.PIPE, stdout=log, stderr=log) as worker:
-        while worker.poll() is None and not run.error and wanted():
+        while worker.poll() is None and _error_time(run) in (None, stale) and wanted():
             with suppress(subprocess.TimeoutExpired):
                 worker.wait(0.2)
     if worker.returncode:
         raise VisionkitError(failure(run))
     return run
+
+
+def _error_time(run: Run) -> int | None:
+    with suppress(FileNotFoundError):
+        return (run.dir / ERROR_FILE).stat().st_mtime_ns
+    return None

@@ -120,9 +120,11 @@ class Sweep(Run):
         runs = self.runs
         settings = pd.json_normalize([run.config for run in runs]).drop(columns="output")
         varied = settings.loc[:, settings.map(repr).nunique() > 1]
-        scores = pd.json_normalize([run.metrics if run.finished else {} for run in runs])
+        scores = pd.json_normalize([run.metrics if run.finished else {} for run in runs]).filter(
+            regex="^(?!.*intervals)"
+        )
         names = pd.DataFrame({"run": [str(run.dir.relative_to(self.dir)) for run in runs]})
-        return pd.concat([names, varied, scores.loc[:, [not x.startswith("intervals") for x in scores]]], axis=1)
+        return pd.concat([names, pd.DataFrame(varied), scores], axis=1)
 
 
 def make_absolute(config: Config, start: str | Path = ".") -> None:

@@ -61,7 +61,7 @@ def _operations(network: nn.Module, inputs: list[Tensor], part_of: Callable[[str
             running.append(entered)
 
     for path, module in network.named_modules():
-        module.register_forward_pre_hook(lambda *_, path=path: step(path))  # type: ignore[misc]
+        module.register_forward_pre_hook(lambda *_, path=path: step(path))
         module.register_forward_hook(lambda *_: step(None))
     with FlopCounterMode(display=False) as counter:
         network(*inputs)

@@ -88,7 +88,8 @@ def score_sets(
     """The scores of each set that the samples belong to. `on_result` gets each sample with its result, in the process
     that computed it."""
     task = get_task(config["task"])
-    module = task.module_type(engine, pipeline=pipeline, degrade=degrade)
+    module_type: Any = task.module_type  # a task's own has a default loss and optimizer
+    module = module_type(engine, pipeline=pipeline, degrade=degrade)
     module.on_result = on_result
     data = EvaluationData(
         task.data_module_type.dataset_type(samples, pipeline), config["batch_size"], config["workers"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import threading
 import time
@@ -20,6 +21,9 @@ def _exit_with_parent() -> None:
 def main() -> None:
     started, run, config = time.monotonic(), Run(Path(sys.argv[1])), json.loads(sys.argv[2])
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    if "SUBMITIT_EXECUTOR" in os.environ:  # SLURM warns every process. The parent queues the job again, and exits
+        for number in (signal.SIGUSR2, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
     console.quiet = bool(outside_ranks().rank or int(os.environ.get("LOCAL_RANK", 0)))
     try:
         with exit_on_error(run.dir, show=False):
