@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -88,7 +89,8 @@ def test_outputs_beside_the_users_files_hide_only_themselves(sacs_run, scans, cl
 
 def test_ctrl_c_exits_with_130_and_the_run_resumes(scans, tmp_path):
     words = "train", *TINY_SACS, f"dataset.root={scans}", "trainer.max_epochs=9999", f"output={tmp_path}"
-    with subprocess.Popen([*COMMAND, *words], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell starts background jobs deaf to it
+    with subprocess.Popen([*COMMAND, *words], stderr=subprocess.PIPE, preexec_fn=interruptible) as process:
         wait_for((tmp_path / "samples.png").exists)
         os.kill(process.pid, signal.SIGINT)
         assert (process.wait(), process.stderr.read()) == (130, b"")

@@ -19,6 +19,7 @@ from visionkit.reports.terminal import say
 from visionkit.runtime.machine import keep_freed_memory
 from visionkit.tasks import get_task
 from visionkit.training import callbacks as ours
+from visionkit.training.checkpoints import read_checkpoint
 from visionkit.training.hardware import best_precision
 from visionkit.training.module import TaskModule
 from visionkit.workflows.ablation import ablation_section
@@ -52,7 +53,8 @@ def fit(config: Config, run: Run, started: float) -> Run:
     final_images = len(index.split(final)) * (1 + len(module.pipeline.ablations([])))
     callbacks = [begin, *_callbacks(config, run, started, len(index.split("val")), final_images)]
     automatic = _automatic(config, module, run, len(index.split("train")))
-    trainer = make_trainer(config, callbacks, run.dir, default_root_dir=run.dir, **automatic)
+    data.trainer = trainer = make_trainer(config, callbacks, run.dir, default_root_dir=run.dir, **automatic)
+    data.batch_per_rank()  # refuses a batch that the devices cannot share
     trainer.fit(module, data, ckpt_path=run.checkpoint if run.checkpoint.exists() else None)
 
     trainer.strategy.barrier()
@@ -82,6 +84,7 @@ def _split_data(config: Config, run: Run, start: ModelFile | None) -> Index[Any]
         if not index.split("train"):
             raise VisionkitError(f"{index.root} has no training images.")
         return index
+    read_checkpoint(run.checkpoint)  # Lightning reads it only after the loggers have begun to write
     index, path = read_index(config), existing(run.dir / "split.json")
     index.problems.refuse_errors()
     saved = json.loads(path.read_bytes())
@@ -92,7 +95,6 @@ def _split_data(config: Config, run: Run, start: ModelFile | None) -> Index[Any]
 
 def _begin(config: Config, run: Run, index: Index[Any], module: TaskModule, trainer: Trainer) -> None:
     """Lightning calls this when the checkpoint, the optimizer and the ranks have all been accepted."""
-    trainer.datamodule.batch_per_rank()  # type: ignore[attr-defined]
     if trainer.is_global_zero:
         run.save_config(config)
         (run.dir / "metrics.json").unlink(missing_ok=True)

@@ -40,16 +40,17 @@ def locate_splits(description: Description, root: Path | None, problems: Problem
     A `path` that exists is followed. But a folder that the user gave as the `root` may be a copy, so it comes first.
     """
     file, content = description
-    home, given = _absolute(file.parent), {}
+    home, given = _absolute(file.parent), dict[Path, str]()
     for key, split in LIST_NAMES.items():
         entries = content.get(key) or []
         for entry in entries if isinstance(entries, list) else [entries]:
             if entry in ("null", "~", "None"):
                 continue
             steps = Path(description.base, str(entry).replace("\\", "/")).expanduser()
-            stated = next((path for start in (home, Path()) if os.path.exists(path := _absolute(start / steps))), None)  # noqa: PTH110
+            stated = next((own for start in (home, Path()) if os.path.exists(own := _absolute(start / steps))), None)  # noqa: PTH110
             beside = _find_beside(home, steps)
             followed = description.base and stated == _absolute(home / steps)
+            path: Path | None
             if followed and stated and (root is None or stated.is_relative_to(_absolute(root))):
                 path = stated
             elif not (path := beside or stated):
