@@ -27,7 +27,10 @@ class Entrant(NamedTuple):
 def contest(
     title: str, entrants: dict[str, Entrant], rounds: int = 3, items: int = 1, warm: bool = True
 ) -> dict[str, float]:
-    """Print each entrant's median time per item, how many times faster than the first it is, and its peak memory."""
+    """Print each entrant's median time per item, how many times faster than the first it is, and its peak memory.
+
+    The same follows for CPU time, which other work on the machine disturbs less.
+    """
     results: dict[str, list[list[float]]] = {name: [] for name in entrants}
     with ExitStack() as stack:
         processes = {}
@@ -43,10 +46,13 @@ def contest(
             for name, process in processes.items():
                 results[name].append(_turn(process))
     seconds = {name: statistics.median(turn[0] for turn in turns) / items for name, turns in results.items()}
+    cpu = {name: statistics.median(turn[2] for turn in turns) / items for name, turns in results.items()}
     print(title)
     for name, own in seconds.items():
         ratio = next(iter(seconds.values())) / own
-        print(f"  {name:<36} {1000 * own:>10.2f} ms {ratio:>7.2f}× {results[name][-1][1]:>7.0f} MB", flush=True)
+        wall = f"{1000 * own:>10.2f} ms {ratio:>7.2f}× {results[name][-1][1]:>7.0f} MB"
+        print(f"  {name:<36} {wall}   CPU {1000 * cpu[name]:>10.2f} ms {next(iter(cpu.values())) / cpu[name]:>7.2f}×")
+    sys.stdout.flush()
     return seconds
 
 
@@ -64,13 +70,15 @@ def _serve(module: str, function: str, arguments: str) -> None:
     work = getattr(importlib.import_module(module), function)(*json.loads(arguments))
     print(file=answers, flush=True)
     for _ in sys.stdin:
-        start, repeats = time.perf_counter(), 0
+        start, cpu, repeats = time.perf_counter(), sum(os.times()[:4]), 0
         while (spent := time.perf_counter() - start) < LEAST_TURN:
             work()
             repeats += 1
         own = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])  # getrusage's is inherited
         peak = max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-        print(json.dumps([spent / repeats, peak / 1000]), file=answers, flush=True)
+        print(
+            json.dumps([spent / repeats, peak / 1000, (sum(os.times()[:4]) - cpu) / repeats]), file=answers, flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -89,12 +89,6 @@ def lite(scratch: Path, rival: str | None) -> None:
                 entrants = {"U-Net on OpenVINO": Entrant(unet, (source,), rival)}
             entrants |= {label: Entrant(stream, (file, source)) for label, file in files.items()}
             contest(f"Lite {task} at {size} px, per file of {size_wh[0]}×{size_wh[1]}", entrants, items=count)
-        source = pictures(scratch, task, 48, (640, 480))
-        words = "predict", f"source={source}/RGB", f"depth={source / 'depth' if task == 'saliency' else 'none'}"
-        entrants = {
-            label: Entrant(command, (*words, f"weights={files[label]}")) for label in ("torch", "OpenVINO int8")
-        }
-        contest(f"Lite {task}, the command for 48 files of 640×480, with pictures", entrants, rounds=1)
 
 
 def clips(scratch: Path, _: str | None) -> None:

@@ -6,8 +6,6 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-from visionkit.training.averaging import recalibrate
-from visionkit.workflows.build import build_modules, build_network
 
 import visionkit
 from visionkit.config.arguments import Arguments
@@ -19,6 +17,8 @@ from visionkit.runtime.model_file import ModelCard, write_model
 from visionkit.saliency import SaliencyPipeline
 from visionkit.saliency.synthetic import scene
 from visionkit.tasks import get_task
+from visionkit.training.averaging import recalibrate
+from visionkit.workflows.build import build_modules, build_network
 from visionkit.workflows.datasets import read_split_index
 
 # The original networks: "sacs" without the sac paper's changes is E6E.
@@ -26,7 +26,6 @@ FULL = {
     "E6E": ("experiments=sacs", "model.exit_activation=null", "model.upsampling=nearest"),
     "LFSS": ("experiments=lfss",),
 }
-EPOCHS = {"detection": 16, "saliency": 5}
 
 
 def build(*words: str) -> tuple[dict[str, Any], Any, Any]:
@@ -64,16 +63,15 @@ def labelled(scratch: Path, task: str) -> Path:
 
 
 def lite_model(scratch: Path, task: str, size: int) -> Path:
-    """Trained a little, since an untrained detector's thousands of boxes would make NMS the largest cost."""
-    if not (folder := scratch / f"{task}_{size}").exists():
-        visionkit.train(
-            *(["augmentation.mosaic=0"] if task == "detection" else []),
-            f"dataset.root={labelled(scratch, task)}",
-            f"size={size}",
-            f"trainer.max_epochs={EPOCHS[task]}",
-            f"output={folder}",
-        )
-    return folder / "model.safetensors"
+    """The detector is trained a little, since an untrained one's thousands of boxes would make NMS the largest cost."""
+    path = scratch / f"{task}_{size}" / "model.safetensors"
+    if not path.exists() and task == "detection":
+        data = f"dataset.root={labelled(scratch, task)}"
+        visionkit.train(data, "augmentation.mosaic=0", "trainer.max_epochs=16", size=size, output=path.parent)
+    elif not path.exists():
+        _, network, pipeline = build("experiments=lfss_lite", f"size={size}")
+        write_model(path, network, ModelCard.of(task, network, pipeline, {}))
+    return path
 
 
 def exported(weights: Path, form: str, calibration: Path | None = None) -> Path:
