@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -47,7 +47,7 @@ def select_candidates(decoded: np.ndarray | Tensor, max_boxes: int = 300, thresh
     decoded = decoded[decoded[:, 4] >= MIN_SCORE]
     table = decoded[:, 4:5] * decoded[:, 5:]
     scores, index = table.ravel(), np.flatnonzero(table >= MIN_SCORE)
-    if len(index) > (most := max(MOST_CANDIDATES * max_boxes, np.count_nonzero(table >= threshold))):
+    if len(index) > (most := max(MOST_CANDIDATES * max_boxes, int((table >= threshold).sum()))):
         index = np.sort(index[np.argpartition(-scores[index], most)[:most]])
     index = index[np.argsort(-scores[index], kind="stable")]
     rows, labels = np.divmod(index, table.shape[1])
@@ -92,7 +92,7 @@ def nms(boxes: np.ndarray, scores: np.ndarray, iou: float, labels: np.ndarray | 
     rectangles = boxes[order].astype(np.float64)
     rectangles[:, 2:] -= rectangles[:, :2]
     labels = np.zeros(len(boxes), int) if labels is None else labels[order]
-    stays = (rectangles[:, 2:] <= 0).any(1)  # without area it overlaps nothing, which OpenCV sees otherwise
+    stays: Any = (rectangles[:, 2:] <= 0).any(1)  # without area it overlaps nothing, which OpenCV sees otherwise
     for label in set(labels.tolist()):
         own = np.flatnonzero((labels == label) & ~stays)
         # OpenCV keeps equal scores in their order.
