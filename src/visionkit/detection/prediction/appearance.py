@@ -31,7 +31,7 @@ class Appearance(TypedDict):
 def describe(image: np.ndarray) -> np.ndarray:
     """Colour, brightness, and the strength, evenness and direction of the detail at four scales."""
     small = resize_image(image, (SIDE, SIDE))
-    grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    grey: np.ndarray = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY).astype(np.float32)
     levels = grey[::4, ::4].ravel()
     black, white = np.percentile(levels, (3, 95))
     lit = levels >= 0.1 * white
@@ -118,7 +118,7 @@ def _varied(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         matrix = cv2.getRotationMatrix2D((width / 2, height / 2), 0, rng.uniform(0.7, 1.4))
         image = cv2.warpAffine(image, matrix, (width, height))
     levels = 255 * rng.uniform(0.7, 1.3) * np.linspace(0, 1, 256, dtype=np.float32) ** rng.uniform(0.8, 1.25)
-    values = cv2.LUT(cv2.GaussianBlur(image, (5, 5), rng.uniform(0.2, 1)), levels)
+    values: np.ndarray = cv2.LUT(cv2.GaussianBlur(image, (5, 5), rng.uniform(0.2, 1)), levels)
     if rng.random() < 0.5:
         values += rng.uniform(0, 10) * rng.standard_normal((height, width, 1), np.float32)
     if rng.random() < 0.25:  # a fan

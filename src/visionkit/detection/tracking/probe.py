@@ -66,6 +66,9 @@ class _Keyframe:
 class Probe:
     """Give `locate` the frames of one clip in order. All have one size."""
 
+    _current: _Keyframe
+    _overlay: Overlay
+
     def __init__(self) -> None:
         self._keyframes: list[_Keyframe] = []
         self._pose, self._velocity, self._frame = Pose(), 0j, 0
