@@ -147,7 +147,7 @@ def _refuse_few(index: Index[S], count: str, parts: str) -> None:
 
 def _pinned(pool: Sequence[Sample], seen: Seen) -> dict[str, str]:
     """The split of each group that a model has seen. Training counts before validation."""
-    pinned = {}
+    pinned: dict[str, str] = {}
     for split in ("val", "train"):
         if seen.get(split):
             pinned |= {sample.group: split for sample, found in _with_nearest(pool, _known(seen, split)) if found}

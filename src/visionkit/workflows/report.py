@@ -107,20 +107,21 @@ def _compare(runs: Sequence[Run], choices: Choices) -> dict[str, Tables]:
     for run in runs:
         if run.finished:
             by_task[run.config["task"]].append(run)
-    comparisons, valid, names = {}, defaultdict(list), choices.names
+    comparisons, names = {}, choices.names
+    valid: dict[str, list[str]] = defaultdict(list)
 
     def chosen(kind: str, items: Mapping[str, Any], usual: Sequence[str] = ()) -> list[Any]:
         """The items by their old or new names."""
+        wanted = getattr(choices, kind) or usual or list(items)
         items = {names[name]: item for name, item in items.items() if name in names} | dict(items)
         valid[kind] += items
-        wanted = getattr(choices, kind) or usual or [name for name in items if name not in names.values()]
         return list(dict.fromkeys(items[name] for name in wanted if name in items))
 
     for name, own in by_task.items():
         task, methods = get_task(name), find_methods(own)
-        methods = chosen("methods", {method.label: method for method in methods}, [m.label for m in methods])
+        methods = chosen("methods", {method.label: method for method in methods})
         contests = find_contests(methods)
-        contests = chosen("sets", {contest.title: contest for contest in contests}, [c.title for c in contests])
+        contests = chosen("sets", {contest.title: contest for contest in contests})
         keys = {key: key for method in methods for scored in method.scored for x in scored.parts for key in x.scores}
         metrics = [task.metric(key) for key in chosen("metrics", keys, task.paper_metrics)]
         metrics = [metric._replace(title=names.get(metric.key, metric.title)) for metric in metrics]

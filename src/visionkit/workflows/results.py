@@ -43,7 +43,7 @@ def write_results(
     details = {name: scores.details() for name, scores in sets.items()}
     titles = {name: name or set_title(own.samples, root) for name, own in details.items()}
     arrays = {name: _arrays(own) for name, own in details.items()}
-    scored = {}
+    scored: dict[str, dict[str, Any]] = {}
     for name, scores in sets.items():
         statistic = task.statistic(arrays[name], number_groups(arrays[name]["group"]))
         bounds = {key: list(own) for key, own in intervals([statistic]).items()}

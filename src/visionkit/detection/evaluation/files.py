@@ -79,7 +79,8 @@ def saving(
     folder: Path, samples: Sequence[DetectionSample], ids: list[int]
 ) -> Iterator[Callable[[DetectionSample, DetectionResult], None]]:
     """Gives a function that adds a result to the folder's file of COCO results. Every process must enter this."""
-    positions, entries = {sample.name: position for position, sample in enumerate(samples)}, []
+    positions = {sample.name: position for position, sample in enumerate(samples)}
+    entries: list[dict[str, Any]] = []
 
     def add(sample: DetectionSample, result: DetectionResult) -> None:
         image = {"image_id": positions[sample.name] if sample.id is None else sample.id, "file_name": sample.name}

@@ -123,12 +123,12 @@ def _label(methods: Sequence[Method]) -> None:
         if "dataset.root" in method.shown and "name" not in settings:
             words.append(f"trained on {set_title([], data_root(method.scored[0].config))}")
         families[tuple(words)].append(method)
-    for words, family in families.items():
+    for start, family in families.items():
         keys = _telling_keys([method.settings for method in family])
         for method in family:
             own = {key: method.settings[key] for key in keys if key in method.settings}
             method.shown |= own
-            label = ", ".join([*words, *(f"{key}={text}" for key, text in own.items())])
+            label = ", ".join([*start, *(f"{key}={text}" for key, text in own.items())])
             method.label = label or method.settings.get("experiments", "ours")
     uses = Counter(method.label for method in methods)
     for position, method in enumerate(methods, 1):

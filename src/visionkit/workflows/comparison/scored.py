@@ -58,7 +58,7 @@ class Scored:
     def order(self) -> np.ndarray:
         """The images in an order that does not depend on where they lay, or on whether a mask named them."""
         folders = ["/".join(place(parts(name)[0]).names) for name in self.arrays["name"].tolist()]
-        return np.lexsort((folders, self.stems))
+        return np.lexsort((np.array(folders), self.stems))
 
     def statistic(self, groups: np.ndarray) -> Statistic:
         """`groups` numbers the images' groups in `order`."""

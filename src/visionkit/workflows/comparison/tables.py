@@ -89,7 +89,8 @@ class Tables:
                 row |= {key: scored[0].metrics.get(key) for key in ("split", "images", "groups")}
                 row |= {"seeds": len(scored)} | ({"folds": len(scored[0].folds)} if scored[0].folds else {})
                 pooled, intervals = contest.scores(method, pooled=True).mean(), contest.intervals.get(method, {})
-                for key, own in contest.scores(method).items():
+                scores = contest.scores(method)
+                for key, own in ((str(column), scores[column]) for column in scores.columns):
                     row |= {key: float(own.mean()), f"{key}_std": float(own.std()) if own.count() > 1 else None}
                     if scored[0].folds and key in pooled:
                         row[f"{key}_pooled"] = float(pooled[key])
