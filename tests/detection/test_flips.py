@@ -2,9 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
-from visionkit.detection import DetectionAugment, read_dataset
+from visionkit.detection import DetectionAugment, DetectionDataModule
 from visionkit.detection.geometry import Labelled
-from visionkit.media.images import read_image
 
 AUTO = DetectionAugment(flip="auto", flip_vertical="auto")
 UP = np.array([[0, -1], [1, 1], [-1, 1]])
@@ -47,9 +46,6 @@ def test_a_number_is_kept():
 
 
 def test_blood_cells_may_be_flipped_both_ways(data):
-    index = read_dataset(data / "bccd")
-    samples, names = index.split("train"), list(index.classes)
-    fitted = AUTO.fitted(
-        lambda i: Labelled(read_image(samples[i].path), samples[i].boxes, samples[i].labels(names)), len(samples), 3
-    )
+    dataset = DetectionDataModule(data / "bccd").train_dataloader().dataset
+    fitted = AUTO.fitted(lambda index: Labelled(*dataset.cached(index)), len(dataset), 3)
     assert (fitted.flip, fitted.flip_vertical) == (0.5, 0.5)

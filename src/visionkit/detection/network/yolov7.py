@@ -103,7 +103,7 @@ class YOLOv7(Network):
         for module in self.modules():
             if isinstance(module, ConvNormAct):
                 module.bn.eps, module.bn.momentum = 1e-3, 0.03
-        if not backbone:
+        if not backbone and depth > 2:  # shorter chains learn from torch's defaults
             self._start_shallow()
 
     @torch.no_grad()

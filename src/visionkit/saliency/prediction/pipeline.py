@@ -90,7 +90,7 @@ class SaliencyPipeline(Pipeline[SaliencyResult]):
             if len(images) > 1:
                 raise VisionkitError(f"One depth map cannot serve {len(images)} images. Give depth= a folder.")
             if clips:
-                raise FileError(*clips.values(), _ASK_FRAMES)
+                raise FileError(min(clips.values()), _ASK_FRAMES)
             return super().frames(images, Path(depth).expanduser() if isinstance(depth, str) else depth)
         pictures, stills = _other_pictures(depth, images, pairing), images.keys() - clips.keys()
         maps = {name: path for name, path in pictures.items() if pairing.role(name) == "depth"} or pictures
