@@ -29,7 +29,8 @@ def show_folder(folder: Path) -> str:
     if (folder / "table.csv").exists():
         import pandas as pd  # slow to import
 
-        table = pd.read_csv(folder / "table.csv", nrows=ROWS).dropna(axis=1, how="all").fillna("")
+        table = pd.read_csv(folder / "table.csv", nrows=ROWS).filter(regex="(?<!_std)(?<!_low)(?<!_high)$")
+        table = table.dropna(axis=1, how="all").fillna("")
         sections.append(Section(table=[{str(key): x for key, x in row.items()} for row in table.to_dict("records")]))
     if (folder / "samples.png").exists():
         sections.append(Section(sheet=embed(read_image(folder / "samples.png"), 1200)))
