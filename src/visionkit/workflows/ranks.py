@@ -40,6 +40,7 @@ def cluster_environment() -> Any:
     from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
 
     if outside_ranks().starter == "srun":
+        os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(outside_ranks().per_node))  # or Lightning refuses `srun -n`
         return SLURMEnvironment(auto_requeue=False)
     return TorchElasticEnvironment() if outside_ranks().starter else LightningEnvironment()
 

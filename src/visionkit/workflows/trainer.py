@@ -70,6 +70,7 @@ def make_trainer(config: Config, callbacks: Sequence[Any] = (), folder: Path | N
         arguments["plugins"].append(TimmSyncBatchNorm())
     if arguments["accelerator"] == "auto" and (cause := unusable_gpu()):
         say(f"warning: this machine has a GPU that torch cannot use, so the CPU does the work. {cause}")
+        arguments["accelerator"] = "cpu"
     try:
         return Trainer(**arguments)
     except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
