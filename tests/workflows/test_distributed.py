@@ -148,4 +148,4 @@ def test_a_batch_that_cannot_be_shared_out_is_refused_also_inside_a_slurm_alloca
     for name, value in {"SLURM_NTASKS": 1, "SLURM_PROCID": 0, "SLURM_LOCALID": 0, "SLURM_JOB_NAME": "job"}.items():
         monkeypatch.setenv(name, str(value))
     outcome = cli("train", *TINY_SACS, f"dataset.root={scans}", "batch_size=3", "trainer.devices=2")
-    assert outcome.code == 1 and "cannot be shared out over 2 devices" in outcome.err
+    assert outcome.code == 1 and "cannot be divided among 2 devices" in outcome.err

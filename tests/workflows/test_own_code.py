@@ -17,8 +17,9 @@ from torch import nn
 
 
 class LFSS(nn.Module):
-    def __init__(self, channels=4):
+    def __init__(self, channels=4, depth=3, width=5):
         super().__init__()
+        assert (depth, width) == (3, 5), "these are neither the data's nor the recipe's to set"
         self.layers = nn.Sequential(nn.Conv2d(4, channels, 3, padding=1), nn.ReLU(), nn.Conv2d(channels, 1, 1))
 
     def forward(self, rgb, depth):

@@ -11,6 +11,7 @@ from helpers import COMMAND, TINY_SACS, put, read_csv, wait_for
 
 import visionkit
 from visionkit import Sweep
+from visionkit.workflows import folders
 from visionkit.workflows import jobs as job_module
 from visionkit.workflows.launchers import launcher_for, slots_for
 
@@ -141,6 +142,23 @@ def test_the_optuna_sweeper_gets_the_monitored_metric_and_maximises_it(rgbd, cli
     scores = {run.config["optimizer"]["lr"]: run.history["s_measure"].max() for run in sweep.runs if run.finished}
     assert len(sweep.runs) == 3 and len(sweep.failed) == 3 - len(scores) > 0
     assert best["best_value"] == pytest.approx(scores[best["best_params"]["optimizer.lr"]]) == max(scores.values())
+
+
+def test_a_job_that_is_still_going_is_left_alone_and_an_extension_is_remembered(scans, cli, in_process, monkeypatch):
+    sweep = visionkit.sweep(*TINY_SACS, dataset={"root": scans}, trainer={"max_steps": 1}, seed=[0, 1])
+    monkeypatch.setattr(folders, "LOCK_WAIT", 0)
+    with folders.locked(sweep.runs[1].dir):
+        before = helpers.snapshot(sweep.dir)
+        assert "in use by another" in cli("train", f"resume={sweep.dir}", "trainer.max_steps=2").err
+        assert helpers.snapshot(sweep.dir) == before
+
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(job_module, "run_apart", interrupted)
+        assert cli("train", f"resume={sweep.dir}", "trainer.max_steps=2").code == 130
+    assert [run.history["step"].iloc[-1] for run in visionkit.sweep(resume=sweep.dir).runs] == [2, 2]
 
 
 def running(word):

@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from helpers import TINY, TINY_LFSS, TINY_SACS, coco, picture, put, scores_of, weights, write_set
@@ -195,3 +196,10 @@ def test_a_killed_run_resumes_to_the_same_weights_and_can_be_extended(scans, tmp
     torch.testing.assert_close(weights(killed), weights(unbroken), atol=0, rtol=0)
     assert [row["loss"] for row in history(killed)] == [row["loss"] for row in history(unbroken)]
     assert len(history(visionkit.train(f"resume={killed.dir}", longer))) == 9
+
+
+def test_the_saved_model_is_the_one_that_was_validated_within_an_epoch(rgbd, cli):
+    trainer = {"max_epochs": 1, "val_check_interval": 3}
+    run = visionkit.train(*TINY_LFSS, dataset={"root": rgbd}, trainer=trainer, logger="csv")
+    logged = pd.read_csv(run.dir / "csv/version_0/metrics.csv")["val/s_measure"].dropna()
+    assert len(logged) == 2 and run.metrics["s_measure"] == pytest.approx(logged.max(), abs=1e-4)

@@ -1,7 +1,7 @@
 """The objects that a config names with `_target_`."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -33,6 +33,20 @@ def accepts(target: str, name: str) -> bool:
     """Whether a class or function takes that keyword."""
     parameters = inspect.signature(locate(target)).parameters
     return name in parameters or any(own.kind is own.VAR_KEYWORD for own in parameters.values())
+
+
+def drop_inherited(config: dict[str, Any], typed: Collection[str]) -> None:
+    """A class of the user's that is typed as a `_target_` starts from its own defaults, and not from our recipe's."""
+    for group in ("model", "loss", "augmentation"):
+        if f"{group}._target_" in typed and not _extends_ours(locate(config[group]["_target_"])):
+            for key in _bundled_keys(group) - {"_target_", "pretrained", "scanner", "extra"}:
+                if not any(f"{own}.".startswith(f"{group}.{key}.") for own in typed):
+                    config[group].pop(key, None)
+
+
+def _extends_ours(target: Any) -> bool:
+    modules = (own.__module__ for own in getattr(target, "__mro__", [target]))
+    return any(module.startswith(("visionkit.detection.", "visionkit.saliency.")) for module in modules)
 
 
 def own_arguments(node: Mapping[str, Any], group: str) -> dict[str, Any]:

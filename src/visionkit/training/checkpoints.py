@@ -60,6 +60,7 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
     checkpoint["pretrained"], checkpoint["lr_schedulers"] = [], [{"last_epoch": checkpoint["global_step"]}]
     for group in checkpoint["optimizer_states"][0]["param_groups"]:
         group["use_muon"] = group.pop("fresh")
+    checkpoint["DetectionDataModule"] = checkpoint["SaliencyDataModule"] = {"next_epoch": checkpoint["epoch"] + 1}
     states = checkpoint["callbacks"]
     states["Stopwatch"] = states["TimeBudget"] = states.pop("Clock")
     states["SaveProgress"] = states.pop("BestModel") | {"is_best": False}

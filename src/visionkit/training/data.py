@@ -66,7 +66,7 @@ class TaskDataModule(LightningDataModule, ABC, Generic[S]):
             exclude_seen(self.index, record_seen(self.index))
         self.batch_size, self.num_workers, self.cache_mb = batch_size, num_workers, cache_mb
         self.augmentation, self.seed = augmentation, torch.initial_seed() if seed is None else seed
-        self.pipeline = self.make_pipeline(size)
+        self.pipeline, self._first_epoch = self.make_pipeline(size), 0
 
     @abstractmethod
     def make_pipeline(self, size: int | None) -> Any:
@@ -75,6 +75,12 @@ class TaskDataModule(LightningDataModule, ABC, Generic[S]):
     @abstractmethod
     def network_arguments(self) -> dict[str, Any]:
         """What the data decides about a network, as keywords of its constructor."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"next_epoch": self.trainer.current_epoch + 1} if self.trainer else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._first_epoch = state_dict["next_epoch"]
 
     def dataset(self, split: str) -> TaskDataset[S]:
         """The torch dataset of "train", "val" or "test"."""
@@ -86,15 +92,15 @@ class TaskDataModule(LightningDataModule, ABC, Generic[S]):
         """The images of one training step on one device. A batch is no larger than the data, which would repeat."""
         ranks = _rank_and_ranks(self.trainer)[1]
         if self.batch_size % ranks:
-            raise VisionkitError(f"batch_size={self.batch_size} cannot be shared out over {ranks} devices.")
+            raise VisionkitError(f"batch_size={self.batch_size} cannot be divided among {ranks} devices.")
         return min(self.batch_size // ranks, math.ceil(max(len(self.index.split("train")), 2) / ranks))
 
     def train_dataloader(self) -> DataLoader[Any]:
         dataset, (rank, ranks) = self.dataset("train"), _rank_and_ranks(self.trainer)
         seed = self.trainer.strategy.broadcast(self.seed) if self.trainer else self.seed  # ranks must shuffle alike
         sampler = EpochSampler(dataset, self.batch_per_rank() * ranks, seed, rank, ranks)
-        if self.trainer:  # workers draw their first batches before Lightning sets a resumed run's epoch
-            sampler.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)  # type: ignore[attr-defined]
+        sampler.set_epoch(self._first_epoch)  # workers draw their first batches before Lightning sets the epoch
+        self._first_epoch = 0
         options = _loader_options(dataset, self.num_workers, self.trainer)
         if options["num_workers"]:
             dataset.fill_cache()

@@ -29,9 +29,9 @@ from visionkit.training.checkpoints import describe, read_arguments, upgrade_che
 from visionkit.training.data import TaskDataModule
 from visionkit.training.datasets import stack_channels_last
 from visionkit.training.depthwise import speed_up_depthwise
-from visionkit.training.optim import make_optimizer, scheduler_config
+from visionkit.training.optim import make_optimizer, scheduler_config, steps_per_epoch
 from visionkit.training.recompute import recomputing
-from visionkit.training.schedulers import Cosine
+from visionkit.training.schedulers import Cosine, ProgressLR
 
 LITE_SCHEDULER = partial(Cosine, final=0.02, warmup_fraction=0.05)
 
@@ -210,6 +210,9 @@ class TaskModule(LightningModule, ABC):
         if not self.network.training:
             self.network.train()
         self.pipeline = self.pipeline or _pipeline_of(self.trainer.train_dataloader)
+        for config in self.trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler, ProgressLR):  # a run without a number of epochs has only now seen its data
+                config.scheduler.set_steps_per_epoch(steps_per_epoch(self.trainer))
         self._momenta = {} if self._keeps_statistics else batch_norms(self.network)
 
     def on_train_epoch_start(self) -> None:
@@ -249,6 +252,10 @@ class TaskModule(LightningModule, ABC):
         if self.sums_images:  # Lightning divides by the accumulated batches, and DDP by the ranks
             loss = loss * (images * trainer.accumulate_grad_batches * trainer.world_size)
         return {"loss": loss, "terms": {name: term.detach() for name, term in terms.items()}}
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if metric is None or self.scores:  # an epoch without validation is no plateau
+            super().lr_scheduler_step(scheduler, metric)
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)

@@ -53,11 +53,8 @@ def scheduler_config(factory: Callable[..., Any], optimizer: Optimizer, trainer:
     steps = trainer.estimated_stepping_batches
     if "total_steps" in accepted and not given.keys() & {"total_steps", "epochs"}:
         options["total_steps"] = steps if steps > 0 else math.inf
-    if "steps_per_epoch" in accepted and "steps_per_epoch" not in given:
-        if not math.isfinite(trainer.num_training_batches):
-            trainer.fit_loop.setup_data()
-        batches = trainer.num_training_batches / trainer.accumulate_grad_batches
-        options["steps_per_epoch"] = math.ceil(batches) if math.isfinite(batches) else batches
+    if "epochs" in given and "steps_per_epoch" in accepted.keys() - given.keys():
+        options["steps_per_epoch"] = steps_per_epoch(trainer)
     for key in ("base_lr", "max_lr"):  # one number would give the backbone the new layers' learning rate
         if isinstance(given.get(key), int | float):
             options[key] = [given[key] * group["lr_factor"] for group in optimizer.param_groups]
@@ -68,3 +65,8 @@ def scheduler_config(factory: Callable[..., Any], optimizer: Optimizer, trainer:
         raise VisionkitError("This scheduler needs the run's length in steps. Give trainer.max_epochs or max_steps.")
     interval = "step" if "total_steps" in accepted or kind is CyclicLR else "epoch"
     return {"scheduler": factory(optimizer, **options), "interval": interval, "monitor": monitor, "strict": False}
+
+
+def steps_per_epoch(trainer: Trainer) -> float:
+    batches = trainer.num_training_batches / trainer.accumulate_grad_batches
+    return math.ceil(batches) if math.isfinite(batches) else batches

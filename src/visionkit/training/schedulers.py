@@ -31,6 +31,13 @@ class ProgressLR(LRScheduler, ABC):
     def set_time_used(self, fraction: float) -> None:
         """Say how much of a time budget has passed."""
         self._time_used = fraction
+        self._apply()
+
+    def set_steps_per_epoch(self, steps: float) -> None:
+        self.steps_per_epoch = steps
+        self._apply()
+
+    def _apply(self) -> None:
         for group, lr in zip(self.optimizer.param_groups, self.get_lr(), strict=True):
             group["lr"] = lr
 

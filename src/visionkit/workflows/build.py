@@ -1,5 +1,6 @@
 """The Lightning module and data module that a training config describes."""
 
+import inspect
 import random
 from dataclasses import replace
 from typing import Any
@@ -28,7 +29,7 @@ def build_modules(config: Config, index: Index[Any], start: ModelFile | None = N
         seed(config["seed"])
     task, data = get_task(config["task"]), _data_module(config, index)
     network, arguments = build_network(config, data.network_arguments())
-    parts: dict[str, Any] = {"loss": _loss(config["loss"])} if config.get("loss") else {}
+    parts: dict[str, Any] = {"loss": _callable(own_arguments(config["loss"], "loss"))} if config.get("loss") else {}
     if probability := config["augmentation"].get("scanner"):
         from visionkit.training.scanner import CheapScanner  # kornia is slow to import
 
@@ -58,9 +59,14 @@ def build_modules(config: Config, index: Index[Any], start: ModelFile | None = N
 def build_network(config: Config, from_data: dict[str, Any]) -> tuple[nn.Module, dict[str, Any]]:
     """The network and its arguments. It gets those `from_data` that its constructor takes."""
     node = own_arguments(config["model"], "model")
-    node |= {key: value for key, value in from_data.items() if accepts(node["_target_"], key)}
     kind = locate(node["_target_"])
-    ours = isinstance(kind, type) and issubclass(kind, get_task(config["task"]).network_type)
+    ours = isinstance(kind, type) and issubclass(kind, own_type := get_task(config["task"]).network_type)
+    parameters = {**(inspect.signature(own_type).parameters if ours else {}), **inspect.signature(kind).parameters}
+    for key in sorted(from_data.keys() & parameters.keys()):
+        current = node.get(key, parameters[key].default)
+        means_the_same = current in (None, inspect.Parameter.empty) or type(current) is type(from_data[key])
+        if means_the_same and accepts(node["_target_"], key):  # a U-Net's `depth` counts its levels
+            node[key] = from_data[key]
     network = instantiate(node, _recursive_=not ours)  # ours build their parts themselves, once for each use
     if not isinstance(network, nn.Module):
         raise VisionkitError(f"model._target_ must give an nn.Module, but gives a {type(network).__name__}.")
@@ -80,10 +86,6 @@ def _data_module(config: Config, index: Index[Any]) -> TaskDataModule[Any]:
         cache_mb=config["cache_mb"],
         seed=config["seed"],
     )
-
-
-def _loss(node: Config) -> Any:
-    return _callable(own_arguments(node, "loss"))
 
 
 def _callable(node: Config) -> Any:

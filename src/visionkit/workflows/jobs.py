@@ -40,32 +40,32 @@ class Job:
     folder: Path
     changes: Arguments
     slots: list[dict[str, str]]
-    owner: int | None
+    owner: int | None = None
     search: tuple[Arguments, bool] | None = None
 
     def __call__(self, job: DictConfig) -> float:
         """Returns the best validation score, for a sweeper. A job that fails has 0, the worst."""
         run = Run(Path(HydraConfig.get().runtime.output_dir))
-        try:
-            if self.search and not (run.dir / "config.yaml").exists():
-                run.save_config(finish(current_config(job, self.search[0]), *self.search) | {"output": str(run.dir)})
-            self._work(run)
-        except VisionkitError as error:
-            if not run.error:
-                write_text(run.dir / ERROR_FILE, f"{error}\n")
+        with ExitStack() as stack:
+            if outside_ranks().rank == 0 and not _take(run, stack):
+                return 0.0
+            try:
+                self._work(run, job)
+            except VisionkitError as error:
+                if not run.error:
+                    write_text(run.dir / ERROR_FILE, f"{error}\n")
         if not self._wanted():  # joblib's workers outlive a killed parent, and would take the next job
             os._exit(1)
         say(f"{run.dir.name}: {'failed' if run.error else 'finished'}")
         return 0.0 if run.error else float(run.history[get_task(run.config["task"]).monitor].max())
 
-    def _work(self, run: Run) -> None:
-        with ExitStack() as stack:
-            if outside_ranks().rank == 0:
-                stack.enter_context(locked(run.dir))
-                (run.dir / ERROR_FILE).unlink(missing_ok=True)
-            environment = stack.enter_context(self._slot())
+    def _work(self, run: Run, job: DictConfig) -> None:
+        if self.search and not (run.dir / "config.yaml").exists():
+            run.save_config(finish(current_config(job, self.search[0]), *self.search) | {"output": str(run.dir)})
+        with self._slot() as environment:
             if has_work(run, config := resumed_config(run, self.changes)) and self._wanted():
-                run_apart(run, config, stack.enter_context((run.dir / "log.txt").open("ab")), environment, self._wanted)
+                with (run.dir / "log.txt").open("ab") as log:
+                    run_apart(run, config, log, environment, self._wanted)
 
     def _wanted(self) -> bool:
         return self.owner in (None, os.getpid(), os.getppid())
@@ -80,3 +80,16 @@ class Job:
                 yield slot
                 return
             time.sleep(0.05)
+
+
+def _take(run: Run, stack: ExitStack) -> bool:
+    """Lock the run. If another job is doing it, write nothing: that job would take an error for its own."""
+    try:
+        stack.enter_context(locked(run.dir))
+    except VisionkitError as error:
+        say(error)
+        if outside_ranks().total > 1:
+            os._exit(1)  # which makes srun end this job's other ranks
+        return False
+    (run.dir / ERROR_FILE).unlink(missing_ok=True)
+    return True

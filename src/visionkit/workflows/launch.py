@@ -24,21 +24,14 @@ def failure(run: Run) -> str:
 
 
 def needs_workers(config: Config) -> bool:
-    """Whether this process must start the ranks. Under torchrun or srun, the devices follow from their ranks."""
+    """Whether this process must start the ranks."""
     from visionkit.training.hardware import process_count
 
-    trainer, ranks = config["trainer"], outside_ranks()
-    if ranks.total == 1:
-        if trainer["num_nodes"] > 1:
-            raise VisionkitError("trainer.num_nodes above 1 needs torchrun, srun or launcher=slurm.")
-        return process_count(trainer) > 1
-    if trainer["devices"] in (1, "auto", -1):
-        trainer["devices"] = ranks.per_node
-    if trainer["num_nodes"] == 1:
-        trainer["num_nodes"] = ranks.total // ranks.per_node
-    if (asked := process_count(trainer)) != ranks.total:
-        raise VisionkitError(f"{ranks.starter} started {ranks.total} ranks, but trainer.devices asks for {asked}.")
-    return False
+    if outside_ranks().total > 1:
+        return False
+    if config["trainer"]["num_nodes"] > 1:
+        raise VisionkitError("trainer.num_nodes above 1 needs torchrun, srun or launcher=slurm.")
+    return process_count(config["trainer"]) > 1
 
 
 def run_apart(
@@ -66,5 +59,6 @@ def run_apart(
 
 def _error_time(run: Run) -> int | None:
     with suppress(FileNotFoundError):
-        return (run.dir / ERROR_FILE).stat().st_mtime_ns
+        status = (run.dir / ERROR_FILE).stat()
+        return status.st_mtime_ns if status.st_size else None
     return None

@@ -8,6 +8,7 @@ from visionkit.errors import VisionkitError, import_extra
 
 _JOBLIB = "hydra_plugins.hydra_joblib_launcher.joblib_launcher.JoblibLauncher"
 _SUBMITIT = "hydra_plugins.hydra_submitit_launcher.submitit_launcher."
+GPU_KEYS = ("gpus_per_node", "gpus_per_task", "gres")
 _ANY_CLUSTER = ("submitit_folder", "name", "timeout_min", "nodes", "tasks_per_node", "gpus_per_node")
 
 
@@ -31,7 +32,7 @@ def _slurm(config: Config) -> Config:
     if not isinstance(devices := trainer["devices"], int) or devices < 1:
         raise VisionkitError("launcher=slurm needs trainer.devices= as a number of devices per node.")
     wants_gpus = trainer["accelerator"] in ("gpu", "cuda") or (trainer["accelerator"] == "auto" and devices > 1)
-    names_gpus = any(options.get(key) is not None for key in ("gpus_per_node", "gpus_per_task", "gres"))
+    names_gpus = any(options.get(key) is not None for key in GPU_KEYS)
     node: dict[str, Any] = {
         "submitit_folder": "${hydra.sweep.dir}/slurm",
         "name": "visionkit",
@@ -49,10 +50,8 @@ def _slurm(config: Config) -> Config:
             **{key: node[key] for key in _ANY_CLUSTER},
             "tasks_per_node": 1,
         }
-    node["srun_args"] = [
-        f"--cpus-per-task={node['cpus_per_task']}",
-        *node.get("srun_args", ()),
-    ]  # it does not inherit it
+    # srun does not inherit the job's CPUs, and would wait for the other ranks of one that has failed.
+    node["srun_args"] = [f"--cpus-per-task={node['cpus_per_task']}", "--kill-on-bad-exit", *node.get("srun_args", ())]
     return {"_target_": f"{_SUBMITIT}SlurmLauncher", **{key: x for key, x in node.items() if x is not None}}
 
 
@@ -67,7 +66,8 @@ def slots_for(launcher: Config | None, configs: list[Config]) -> list[dict[str, 
 
     at_once = min(joblib.effective_n_jobs(launcher.get("n_jobs", -1)), len(configs))
     each = max(process_count(config["trainer"]) for config in configs)
-    slots = [{"OMP_NUM_THREADS": str(max(torch.get_num_threads() // (at_once * each), 1))} for _ in range(at_once)]
+    threads = str(max(torch.get_num_threads() // (at_once * each), 1))
+    slots = [{"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads} for _ in range(at_once)]
     if any(uses_cuda(config["trainer"]["accelerator"]) for config in configs):
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",") if visible else [str(gpu) for gpu in range(torch.cuda.device_count())]

@@ -17,6 +17,7 @@ from visionkit.config.arguments import Arguments, sweep_texts, to_text
 from visionkit.config.checks import check_values
 from visionkit.config.compose import Composed, compose_in, require, resolved
 from visionkit.config.keys import Config, get_key, set_key
+from visionkit.config.targets import drop_inherited
 from visionkit.data.roots import as_paths
 from visionkit.errors import VisionkitError
 from visionkit.media.files import existing
@@ -48,6 +49,7 @@ def finish(config: Config, arguments: Arguments, named: bool) -> Config:
         existing(root)
     require(config, "task", "saliency|detection")
     require(config, "model._target_", "CLASS")
+    drop_inherited(config, arguments.keys)
     settle_length(config, arguments.keys)
     if config["init"]:
         from visionkit.workflows.init import adopt_architecture  # which loads torch

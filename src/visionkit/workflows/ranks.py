@@ -83,12 +83,9 @@ def exit_on_error(folder: Path, show: bool) -> Iterator[None]:
     except Exception as error:
         expected = isinstance(error, VisionkitError)
         message = f"{error}\n" if expected else f"{type(error).__name__}: {error}\n"
+        details = traceback.format_exc() if not expected else f"error: {message}" if show else ""
         with suppress(FileExistsError), (folder / ERROR_FILE).open("x", encoding="utf-8", errors="replace") as file:
-            if not expected:
-                traceback.print_exc()
-            elif show:
-                sys.stderr.write(f"error: {message}")
-            file.write(message)
+            print(details, end="", file=sys.stderr, flush=True)
+            file.write(message)  # the ranks are ended as soon as this is there
         sys.stdout.flush()
-        sys.stderr.flush()
         os._exit(1)

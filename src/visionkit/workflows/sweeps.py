@@ -9,6 +9,7 @@ import os
 import shutil
 from collections import defaultdict
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,10 @@ from visionkit.config.targets import BUNDLED
 from visionkit.errors import VisionkitError
 from visionkit.media.files import write_json
 from visionkit.reports.terminal import say
+from visionkit.workflows.folders import locked
 from visionkit.workflows.jobs import Job
 from visionkit.workflows.launch import failure
-from visionkit.workflows.launchers import is_queue, launcher_for, slots_for
+from visionkit.workflows.launchers import GPU_KEYS, is_queue, launcher_for, slots_for
 from visionkit.workflows.plan import finish, grid_of, plan
 from visionkit.workflows.ranks import ERROR_FILE
 from visionkit.workflows.resume import has_work, resumed_config
@@ -52,7 +54,7 @@ def start_sweep(sweep: Sweep, app: Any, folder: Path, arguments: Arguments, comp
         overrides.append("hydra.sweeper.direction=maximize")
     kept = Path(shutil.copytree(folder, sweep.dir / ".hydra" / "conf"))  # jobs on other machines compose from it
     say(f"{sweep.dir}: searching. Each job writes its progress to its log.txt.")
-    job = Job(sweep.dir.absolute(), Arguments(), slots, None, (arguments, named))
+    job = Job(sweep.dir.absolute(), Arguments(), slots, search=(arguments, named))
     _multirun(kept, arguments.config_name or "train", job, launcher, overrides)
     return _conclude(sweep)
 
@@ -69,13 +71,24 @@ def hydra_settings(node: Config) -> Config:
 
 def resume_sweep(sweep: Sweep, changes: Arguments, settings: Config | None) -> Sweep:
     """Run or resume the jobs that have not finished. `settings` replace the sweep's own `hydra_settings`."""
-    settings = settings or json.loads((sweep.dir / "sweep.json").read_bytes()).get("hydra", {})
+    path = sweep.dir / "sweep.json"
+    saved = json.loads(path.read_bytes())
+    changes = replace(changes, values=saved.pop("pending", {}) | changes.values)
     configs = {run: resumed_config(run, changes) for run in sweep.runs}
     waiting = {run: config for run, config in configs.items() if has_work(run, config)}
+    for run in waiting:
+        with locked(run.dir):  # a queued job can outlive its sweep
+            pass
     say(f"{sweep.dir}: {len(waiting)} of {len(configs)} jobs to run. Each writes its progress to its log.txt.")
     for run in configs:
         (run.dir / ERROR_FILE).unlink(missing_ok=True)
-    launch(sweep.dir, waiting, changes, settings)
+    write_json(path, saved | {"pending": changes.values})  # a job saves the changes only once it starts
+    try:
+        launch(sweep.dir, waiting, changes, settings or saved.get("hydra", {}))
+    except VisionkitError:
+        _conclude(sweep)
+        raise
+    write_json(path, saved)
     return _conclude(sweep)
 
 
@@ -84,13 +97,24 @@ def launch(folder: Path, configs: dict[Run, Config], changes: Arguments, setting
     batches: dict[str, list[Run]] = defaultdict(list)
     for run, config in configs.items():
         batches[json.dumps(launcher_for(config, settings.get("launcher")))].append(run)
+    errors = []
     for text, runs in batches.items():
         launcher = json.loads(text)
+        if launcher and launcher["_target_"].endswith("SlurmLauncher") and not any(map(launcher.get, GPU_KEYS)):
+            say("No GPU is requested. For one, give trainer.accelerator=gpu.")
         names = ",".join(to_text(run.dir.relative_to(folder)) for run in runs)
         own = {"++hydra.callbacks": settings.get("callbacks"), "++hydra.job.env_set": settings.get("env")}
         overrides = [f"job={names}", *(f"{key}={to_text(value)}" for key, value in own.items() if value)]
-        job = Job(folder.absolute(), changes, slots_for(launcher, [configs[run] for run in runs]), None)
-        _multirun(BUNDLED / "conf", "job", job, launcher, overrides)
+        job = Job(folder.absolute(), changes, slots_for(launcher, [configs[run] for run in runs]))
+        try:
+            _multirun(BUNDLED / "conf", "job", job, launcher, overrides)
+        except VisionkitError as error:  # submitit's launcher stops waiting at a job that was killed
+            errors.append(error)
+    if errors:
+        for run in configs:
+            with locked(run.dir, wait=-1):
+                pass
+        raise errors[0]
 
 
 def _multirun(configs: Path, name: str, job: Job, launcher: Config | None, overrides: list[str]) -> None:

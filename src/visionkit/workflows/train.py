@@ -173,7 +173,7 @@ def _resume(arguments: Arguments, started: float) -> Run:
                 settings = hydra_settings(compose_in(configs, "train", Arguments(own)).hydra)
         with reclaim(run):
             return resume_sweep(Sweep(run.dir), changes, settings)
-    resumed_config(run, changes)  # what is no run gets no lock file
+    existing(run.dir / "config.yaml")  # what is no run gets no lock file
     with reclaim(run):
         if not has_work(run, config := resumed_config(run, changes)):
             say(f"{run.dir} has finished. To extend it, give a larger trainer.max_epochs= or minutes=.")

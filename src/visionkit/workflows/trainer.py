@@ -25,7 +25,7 @@ from visionkit.training.callbacks import KeepSigterm
 from visionkit.training.checkpoints import SafeCheckpointIO
 from visionkit.training.data import EvaluationData
 from visionkit.training.hardware import TimmSyncBatchNorm, process_count, unusable_gpu, uses_cuda
-from visionkit.workflows.ranks import cluster_environment
+from visionkit.workflows.ranks import cluster_environment, outside_ranks
 
 
 @contextmanager
@@ -62,6 +62,7 @@ def make_trainer(config: Config, callbacks: Sequence[Any] = (), folder: Path | N
     arguments["callbacks"] = [KeepSigterm(), *callbacks, *arguments.get("callbacks", ())]
     arguments["plugins"] = [cluster_environment(), SafeCheckpointIO(), *arguments.get("plugins", ())]
     arguments.setdefault("enable_progress_bar", any(isinstance(own, ProgressBar) for own in arguments["callbacks"]))
+    _follow_outside_ranks(arguments)
     if process_count(arguments) == 1:
         arguments["strategy"] = "auto"
     elif arguments["sync_batchnorm"]:
@@ -75,6 +76,18 @@ def make_trainer(config: Config, callbacks: Sequence[Any] = (), folder: Path | N
         return Trainer(**arguments)
     except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
         raise VisionkitError(f"The trainer's settings were refused: {error}") from error
+
+
+def _follow_outside_ranks(arguments: dict[str, Any]) -> None:
+    """Under torchrun or srun, the devices and nodes follow from their ranks."""
+    if (ranks := outside_ranks()).total == 1:
+        return
+    if arguments["devices"] in (1, "auto", -1):
+        arguments["devices"] = ranks.per_node
+    if arguments["num_nodes"] == 1:
+        arguments["num_nodes"] = ranks.total // ranks.per_node
+    if (asked := process_count(arguments)) != ranks.total:
+        raise VisionkitError(f"{ranks.starter} started {ranks.total} ranks, but trainer.devices asks for {asked}.")
 
 
 def score_sets(

@@ -29,9 +29,7 @@ def main() -> None:
         with exit_on_error(run.dir, show=False):
             from visionkit.workflows.evaluate import run_evaluation
             from visionkit.workflows.fit import fit
-            from visionkit.workflows.launch import needs_workers
 
-            needs_workers(config)
             if config["command"] == "train":
                 fit(config, run, started)
             else:

@@ -60,6 +60,7 @@ class SaveProgress(Checkpoint):
 
     def __init__(self, folder: Path, checkpoint: Path) -> None:
         self.folder, self.checkpoint, self.best, self.is_best = folder, checkpoint, -math.inf, False
+        self._due = False
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.best, "is_best": self.is_best}
@@ -71,9 +72,15 @@ class SaveProgress(Checkpoint):
         if self.is_best and trainer.is_global_zero:  # the run may have been killed between the two files
             pl_module.save(self.folder / "model.safetensors")
 
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        self._due = not trainer.sanity_checking
+        if not (trainer.is_last_batch or trainer.should_stop):  # by val_check_interval; later weights would differ
+            self.on_train_epoch_end(trainer, pl_module)
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if not (scores := pl_module.scores.get("")):
+        if not self._due:
             return
+        scores, self._due = pl_module.scores[""], False
         self.is_best = scores.metrics[pl_module.monitor] >= self.best
         self.best = max(self.best, scores.metrics[pl_module.monitor])
         trainer.save_checkpoint(self.checkpoint, weights_only=False)
