@@ -31,6 +31,8 @@ cache_mb: 1000            # decoded training images kept in memory, per device
 compile: false                 # torch.compile, which takes minutes and pays in long runs on a GPU
 gradient_checkpointing: false  # less memory for more time
 
+muon_lr: 0.003  # experiments set this and not optimizer.lr, which would also replace that of another optimizer
+
 # Any optimizer gets these beside its own arguments.
 optimizer:
   backbone_lr_factor: 0.2  # the fraction of the learning rate that pretrained weights get

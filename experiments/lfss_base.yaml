@@ -4,6 +4,7 @@ defaults:
   - lfss_lite
   - override /model: lfss_base
 
-optimizer: {lr: 0.005, backbone_lr_factor: 0.006, frozen: 2}
+muon_lr: 0.005
+optimizer: {backbone_lr_factor: 0.006, frozen: 2}
 trainer:
   max_epochs: 23  # about 30 minutes for 500 images on two fast cores

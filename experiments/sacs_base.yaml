@@ -4,6 +4,7 @@ defaults:
   - sacs_lite
   - override /model: yolov7_base
 
-optimizer: {lr: 0.004, backbone_lr_factor: 0.015, frozen: 2, ema: 0.995}
+muon_lr: 0.004
+optimizer: {backbone_lr_factor: 0.015, frozen: 2, ema: 0.995}
 trainer:
   max_epochs: 17  # about 30 minutes for 800 images on two fast cores

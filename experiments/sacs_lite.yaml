@@ -4,6 +4,7 @@ defaults:
   - override /augmentation: yolov7_light
   - override /optimizer: muon
 
-optimizer: {lr: 0.006, backbone_lr_factor: 0.1, frozen: 1, ema: 0.997, ema_ramp: 200.0}
+muon_lr: 0.006
+optimizer: {backbone_lr_factor: 0.1, frozen: 1, ema: 0.997, ema_ramp: 200.0}
 trainer:
   max_epochs: 40

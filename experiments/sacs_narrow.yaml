@@ -8,7 +8,7 @@ defaults:
 
 size: 320
 model: {width: 0.1, anchors: fit}
-optimizer: {lr: 0.004}
+muon_lr: 0.004
 augmentation: {mixup: 0.0}
 trainer:
   max_epochs: 80

@@ -7,7 +7,7 @@ defaults:
 size: 128
 nominal_batch_size: null
 model: {width: 0.1, anchors: fit}
-optimizer: {lr: 0.004}
+muon_lr: 0.004
 loss: {objectness: 8.0}  # the official gain shrinks with the input's area, to a 25th at this size
 augmentation: {mosaic: 0.0, scale: 0.3, shift: 0.1}
 # AutoAugment's rows learn more slowly, so every row sees each of its 25 sub-policies four times.

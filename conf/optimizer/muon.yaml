@@ -1,4 +1,4 @@
 _target_: visionkit.training.Muon
-lr: 0.003
+lr: ${muon_lr}
 weight_decay: 0.05
 fused: true

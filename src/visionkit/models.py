@@ -57,7 +57,10 @@ def load(
 
 def load_network(weights: str | Path, network: nn.Module | type[nn.Module] | None = None, code: Code = ()) -> nn.Module:
     """The whole network of a model file, in evaluation mode and not folded, to look inside or to build on."""
-    return ModelFile.open(weights, code).network(network)
+    model = ModelFile.open(weights, code)
+    built: Any = model.network(network)
+    built.card = model.card  # a Lightning module takes the classes, size and threshold from it
+    return built
 
 
 @dataclass
@@ -78,6 +81,8 @@ class ModelFile:
         if path.is_dir():
             names = [path / f"model{suffix}" for suffix in (".safetensors", *_EXPORTS)]
             path = existing(next((name for name in names if name.exists()), names[0]))
+        if path.suffix.lower() == ".ckpt":
+            raise FileError(path, "is a checkpoint. Give its run's folder, or use load_from_checkpoint(…).save(FILE)")
         if path.suffix.lower() in _EXPORTS:
             model = cls(path, read_export_card(path))
         elif path.suffix.lower() in (".pt", ".pth"):

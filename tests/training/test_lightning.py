@@ -186,3 +186,20 @@ def test_loaders_of_tensors_train_and_are_scored(scans, cli):
     loader = DataLoader([(torch.rand(2, 3, 50, 70), targets)], batch_size=None)
     (scores,) = L.Trainer(**BARE).validate(DetectionModule(Oracle()), loader, verbose=False)
     assert (scores["val/recall"], scores["val/precision"], scores["val/count_mae"]) == (1, 0.5, 0.5)
+
+
+def test_weights_that_change_outside_a_trainer_are_the_ones_that_are_saved(rgbd, cli):
+    data, module = SaliencyDataModule(rgbd, size=64, depth=False), SaliencyModule(nn.Conv2d(3, 1, 1))
+    L.Trainer(max_epochs=1, **BARE).fit(module, data)
+    module.save("averaged.safetensors")
+    assert not load_file("averaged.safetensors")["bias"].equal(module.network.bias)
+    module.network.bias.data.fill_(9)
+    module.save("changed.safetensors")
+    assert load_file("changed.safetensors")["bias"] == 9
+    (results,) = L.Trainer(**BARE).predict(module, DataLoader(torch.rand(2, 3, 40, 50), 2))
+    assert [result.map.shape for result in results] == [(40, 50)] * 2 and results[0].map.min() > 0.99
+
+
+def test_a_loaded_network_keeps_its_threshold_through_a_module(sacs_run, cli):
+    DetectionModule(visionkit.load_network(sacs_run.dir)).save("again.safetensors")
+    assert visionkit.load("again.safetensors").pipeline == visionkit.load(sacs_run.dir).pipeline

@@ -95,3 +95,13 @@ def test_keywords_equal_words(tmp_path):
     assert config == compose("train", Arguments.parse(words)) and config["dataset"]["root"] == str(root)
     with pytest.raises(visionkit.VisionkitError, match="Give its class"):
         visionkit.train(model=torch.nn.Identity())
+
+
+def test_a_dataset_file_needs_only_its_root_and_output_interpolates(rgbd, cli):
+    put(Path("own/dataset/mine.yaml"), f"root: {rgbd}")
+    words = "-cd", "own", "dataset=mine", "dataset.seed=4", "output=runs/${seed}", "trainer.max_steps=1", "seed=7"
+    run = visionkit.train(*words, *TINY_LFSS[1:], loss=visionkit.saliency.saliency_loss, optimizer="adamw")
+    assert (run.dir, run.config["task"], run.config["dataset"]["seed"]) == (Path("runs/7"), "saliency", 4)
+    assert run.config["optimizer"]["lr"] == 0.003  # the chosen file's, and not the experiment's
+    assert yaml.safe_load(cli("train", "resume=runs/7", "minutes=3", "--cfg", "job").out)["minutes"] == 3
+    assert Arguments.parse([], {"model": {"_target_": Path}}).values == {"model._target_": "'pathlib.Path'"}

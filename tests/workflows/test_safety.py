@@ -34,6 +34,7 @@ def overwrite(path):
         (lambda: put(min(Path("data/images/train").iterdir()), picture(0, (256, 224))), (), "another picture"),
         (lambda: None, ("dataset.root=dta",), "Did you mean 'data'"),
         (lambda: None, ("trainer.accelerator=abacus",), "abacus"),
+        (lambda: None, ("trainer.limit_val_batches=1",), "validation chooses"),
         (lambda: None, ("trainer.max_epochs=3",), "24 epochs already"),
     ],
 )
@@ -45,6 +46,15 @@ def test_a_refused_resume_changes_nothing(sacs_run, cli, damage, words, message)
     outcome = cli("train", "resume=run", "dataset.root=data", "trainer.max_epochs=25", *words)
     assert outcome.code == 1 and message in outcome.err and outcome.err.count("\n") == 1
     assert snapshot("run") == before
+
+
+def test_a_resume_that_fails_before_its_first_checkpoint_leaves_the_run_finished(scans, cli):
+    run = visionkit.train(*TINY_SACS, dataset={"root": scans}, trainer={"max_epochs": 1}, output="run")
+    config = run.config
+    with pytest.raises(RuntimeError, match="val/mAP"):
+        mistyped = "callbacks=early_stopping", "callbacks.early_stopping.monitor=val/mAP"
+        visionkit.train("resume=run", "trainer.max_epochs=2", *mistyped)
+    assert run.finished and run.config == config
 
 
 def test_a_model_file_that_a_kill_kept_from_being_written_is_made_up_for(scans, cli):

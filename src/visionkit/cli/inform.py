@@ -3,12 +3,16 @@
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import hydra
+from omegaconf import OmegaConf
 
 from visionkit.config.arguments import Arguments
 from visionkit.config.compose import compose_in, config_folder, hydra_app
 from visionkit.workflows.datasets import with_experiment
+from visionkit.workflows.resume import resumed_config
+from visionkit.workflows.runs import Run
 
 _TRAINING_CONFIG = ("train", "check", "summary")
 _VALUED = ("-cd", "--config-dir", "-cp", "--config-path", "-cn", "--config-name")
@@ -26,6 +30,10 @@ def inform(command: str, words: list[str], commands: Sequence[str]) -> None:
     name = "train" if command in _TRAINING_CONFIG else command
     flags, own = _split(words)
     arguments = Arguments.parse(own).first()
+    if resumed := arguments.value("resume"):
+        del arguments.values["resume"]
+        print(OmegaConf.to_yaml(resumed_config(Run(Path(resumed)), arguments)), end="")
+        return
     if name == "train" and "query=" not in str(words):
         arguments = with_experiment(arguments, quiet=True)
     with config_folder(arguments) as folder:

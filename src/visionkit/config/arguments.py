@@ -21,6 +21,7 @@ PATH_KEYS = frozenset(
     }
 )
 TEXT_KEYS = PATH_KEYS | {"dataset.group", "group", "name"}
+_GROUPS = ("dataset", "model", "loss", "augmentation", "optimizer", "scheduler", "trainer", "launcher", "pipeline")
 _SEVERAL = ("dataset.root", "dataset.labels", "code")  # may be [a,b]
 
 
@@ -57,19 +58,9 @@ class Arguments:
         return arguments
 
     def _add(self, key: str, value: Any) -> None:
-        if isinstance(value, type):
+        if key in _GROUPS and callable(value) and hasattr(value, "__qualname__"):
             value = {"_target_": value}
-        if isinstance(value, Mapping) and key in (
-            "dataset",
-            "model",
-            "loss",
-            "augmentation",
-            "optimizer",
-            "scheduler",
-            "trainer",
-            "launcher",
-            "pipeline",
-        ):
+        if key in _GROUPS and isinstance(value, Mapping):
             for name, own in value.items():
                 self._add(f"{key}.{name}", own)
         elif self.multirun and isinstance(value, list | range):
@@ -109,7 +100,8 @@ def to_text(value: Any, key: str = "") -> str:
     if isinstance(value, os.PathLike) or (isinstance(value, str) and key in TEXT_KEYS):
         text = os.fspath(value)
         text = os.path.expanduser(text) if key in PATH_KEYS else text  # noqa: PTH111 (a Path would drop "./")
-        value = text.replace("${", "\\${")  # it is never an interpolation
+        interpolates = key in ("output", "name") and isinstance(value, str)  # as in output=runs/${seed}
+        value = text if interpolates else text.replace("${", "\\${")
     elif callable(value) and hasattr(value, "__qualname__"):
         value = f"{value.__module__}.{value.__qualname__}"
     if isinstance(value, str):

@@ -95,7 +95,8 @@ def compose_in(folder: Path, command: str, arguments: Arguments) -> Composed:
     composed: Any = hydra.compose(arguments.config_name or command, choices, return_hydra_config=True)
     config: Any = OmegaConf.to_container(composed)
     node = config.pop("hydra")
-    new = override(config, values)
+    new = {f"dataset.{key}" for key in _dataset_defaults().keys() - config.get("dataset", {}).keys()}
+    new |= override(_with_dataset_defaults(config), values)
     for typed in values:
         key = typed.lstrip("+")
         if key.startswith("~") and ("." not in key or key.startswith("~dataset.")):
@@ -106,6 +107,17 @@ def compose_in(folder: Path, command: str, arguments: Arguments) -> Composed:
         sweeps = arguments.multirun or node["mode"] is not None
         config["output"] = _hydra_folder(composed, "hydra.sweep.dir" if sweeps else "hydra.run.dir")
     return Composed(check_values(resolved(config, command, node, arguments)), node, overrides)
+
+
+def _dataset_defaults() -> Config:
+    return yaml.safe_load((BUNDLED / "conf" / "dataset" / "folder.yaml").read_bytes())
+
+
+def _with_dataset_defaults(config: Config) -> Config:
+    """A user's dataset file need hold no more than its root."""
+    if "dataset" in config:
+        config["dataset"] = _dataset_defaults() | config["dataset"]
+    return config
 
 
 def _word(key: str, text: str) -> str:
@@ -130,7 +142,9 @@ def _hydra_folder(composed: Any, key: str) -> str | None:
 def resolved(config: Config, command: str, node: Config, arguments: Arguments) -> Config:
     """Resolve the interpolations, given Hydra's own `node`. Those of the run's folder stay, since it may move."""
     node = node | {"job": node["job"] | {"num": 0} if node["job"]["num"] == "???" else node["job"]}
-    text = re.sub(r"\$\{hydra:(runtime\.output_dir|run\.dir)\}", "${output}", json.dumps(config))
+    text = re.sub(
+        r"\$\{hydra:(runtime\.output_dir|run\.dir)\}", "${output}", json.dumps(_with_dataset_defaults(config))
+    )
     root = OmegaConf.create(json.loads(text.replace("${hydra:", "${hydra.")) | {"hydra": node})
     output, root.output = root.get("output"), "\\${output}"
     values = {

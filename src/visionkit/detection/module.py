@@ -1,6 +1,6 @@
 """The detection task's Lightning module."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -73,12 +73,16 @@ class DetectionModule(TaskModule):
         size = max(inputs[0].shape[2:])
         return DetectionPipeline(size, [*map(str, ids)], ids, stride=stride, voting=self.hparams["voting"])
 
-    def score_batch(self, outputs: Tensor, targets: Any, size_wh: tuple[int, int]) -> Iterator[tuple[Any, Any]]:
-        unpadded = replace(self.pipeline, size=max(size_wh), stride=1)
-        for output, boxes, labels in zip(outputs, *targets, strict=True):
+    def samples_of(self, targets: Any, size_wh: tuple[int, int]) -> list[DetectionSample]:
+        samples = []
+        for boxes, labels in zip(*targets, strict=True):
             pairs = zip(boxes.tolist(), labels.tolist(), strict=True)
             objects = [Box(self.pipeline.names[label], tuple(box)) for box, label in pairs if label >= 0]
-            yield DetectionSample(Path(), "", header=Header(size_wh), objects=objects), unpadded.finish(output, size_wh)
+            samples.append(DetectionSample(Path(), "", header=Header(size_wh), objects=objects))
+        return samples
+
+    def pipeline_at(self, size_wh: tuple[int, int]) -> DetectionPipeline:
+        return replace(self.pipeline, size=max(size_wh), stride=1)
 
     def _fit_anchors(self, data: Any) -> None:
         """Anchors are fitted to the training boxes if they are "fit", or if they reach under 98% of them."""

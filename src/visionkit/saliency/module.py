@@ -1,7 +1,7 @@
 """The saliency task's Lightning module."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -59,10 +59,8 @@ class SaliencyModule(TaskModule):
     def pipeline_for_inputs(self, inputs: Sequence[Tensor]) -> SaliencyPipeline:
         return SaliencyPipeline(max(inputs[0].shape[2:]), depth=len(inputs) > 1)
 
-    def score_batch(self, outputs: Tensor, targets: Any, size_wh: tuple[int, int]) -> Iterator[tuple[Any, Any]]:
-        for output, mask in zip(outputs, targets, strict=True):
-            sample = _InMemory(Path(), "", salient=as_array(mask) > 0.5)
-            yield sample, self.pipeline.finish(output, size_wh)
+    def samples_of(self, targets: Any, size_wh: tuple[int, int]) -> list[SaliencySample]:
+        return [_InMemory(Path(), "", salient=as_array(mask) > 0.5) for mask in targets]
 
 
 @dataclass

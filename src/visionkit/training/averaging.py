@@ -27,6 +27,14 @@ class WeightAverage(nn.Module):
         super().__init__()
         self.network = copy.deepcopy(network).requires_grad_(False)
         self.decay, self.ramp = decay, ramp
+        self._followed: tuple[Any, ...] | None = _signature(network)  # None while steps are being averaged
+
+    def follow(self, network: nn.Module, loaded: bool = False) -> None:
+        """Start again from the network's weights if something other than `update` has changed them, such as a loop of
+        the user's. `loaded` says that both have just been loaded."""
+        before, self._followed = self._followed, _signature(network)
+        if before and not loaded and before != self._followed and before[0] == self._followed[0]:
+            self.network.load_state_dict(network.state_dict())
 
     def update(self, network: nn.Module, steps: int) -> None:
         ours, theirs = (
@@ -34,6 +42,13 @@ class WeightAverage(nn.Module):
             for module in (self.network, network)
         )
         get_ema_multi_avg_fn(self.decay * (1 - math.exp(-steps / self.ramp)))(ours, theirs, None)
+        self._followed = None
+
+
+def _signature(network: nn.Module) -> tuple[Any, ...]:
+    """The parameters' number types, and a sum of their bits, which is the same on any device."""
+    parameters = [x.detach() for x in network.parameters()]
+    return {x.dtype for x in parameters}, int(sum(x.float().view(torch.int32).sum() for x in parameters))
 
 
 @torch.no_grad()

@@ -1,5 +1,7 @@
 """The base Lightning module. Its validation loop is the only evaluation loop."""
 
+import json
+import warnings
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -16,6 +18,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from visionkit.blocks import Backbone
+from visionkit.blocks.plain import UNKNOWN
 from visionkit.data.splits import record_seen
 from visionkit.errors import VisionkitError
 from visionkit.runtime.engines import Engine
@@ -106,6 +109,8 @@ class TaskModule(LightningModule, ABC):
             backbones = [module for module in network.modules() if isinstance(module, Backbone)]
             own = {parameter for backbone in backbones for parameter in backbone.pretrained_parameters()}
             self.mark_pretrained([name for name, parameter in network.named_parameters() if parameter in own])
+        if pipeline is None and isinstance(card := getattr(network, "card", None), ModelCard):  # from `load_network`
+            self._use_card(card)
         if compile:
             network.compile()
 
@@ -123,8 +128,12 @@ class TaskModule(LightningModule, ABC):
         """The pipeline of a network that is given batches like this one, from a dataset that is not ours."""
 
     @abstractmethod
-    def score_batch(self, outputs: Tensor, targets: Any, size_wh: tuple[int, int]) -> Iterator[tuple[Any, Result]]:
-        """Samples and results for an evaluation batch in the form of a training batch, at the inputs' own size."""
+    def samples_of(self, targets: Any, size_wh: tuple[int, int]) -> list[Any]:
+        """The targets of a batch in the form of a training batch, as samples to score."""
+
+    def pipeline_at(self, size_wh: tuple[int, int]) -> Any:
+        """The pipeline that gives results in the pixels of an input of this size."""
+        return self.pipeline
 
     def fit_weights(self, weights: Mapping[str, Tensor], old: Any) -> tuple[Mapping[str, Tensor], list[str]]:
         """The weights of a model with the pipeline `old`, laid out for this one, and what they cannot cover."""
@@ -135,7 +144,10 @@ class TaskModule(LightningModule, ABC):
     @property
     def evaluated(self) -> nn.Module:
         """The network that is validated and saved: the weight average, if there is one."""
-        return self.average.network if self.average else self.network
+        if self.average is None:
+            return self.network
+        self.average.follow(self.network)
+        return self.average.network
 
     def forward(self, *inputs: Tensor) -> Any:
         """The network's raw output for (B, C, H, W) inputs in 0..1."""
@@ -173,7 +185,6 @@ class TaskModule(LightningModule, ABC):
         fitted, fresh = self.fit_weights(weights, old)
         own = self.network.state_dict()
         fitting = {name: value for name, value in fitted.items() if name in own and own[name].shape == value.shape}
-        self.evaluated.load_state_dict(fitting, strict=False)
         fresh = self.network.load_state_dict(fitting, strict=False).missing_keys + fresh
         unchanged = (name for name in fitting.keys() & weights.keys() if own[name].equal(weights[name].float()))
         self.mark_pretrained(dict(self.network.named_parameters()).keys() & unchanged)
@@ -181,11 +192,10 @@ class TaskModule(LightningModule, ABC):
         return fresh
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        *inputs, targets = batch
-        inputs = super().transfer_batch_to_device(inputs, device, dataloader_idx)
-        if self.trainer.training:  # scores are computed on the CPU
-            targets = super().transfer_batch_to_device(targets, device, dataloader_idx)
-        return *inputs, targets
+        if isinstance(batch, Tensor) or isinstance(batch[0], Tensor):
+            return super().transfer_batch_to_device(batch, device, dataloader_idx)
+        *inputs, samples = batch  # which hold no tensor, and would be copied for nothing
+        return *super().transfer_batch_to_device(inputs, device, dataloader_idx), samples
 
     # Training
 
@@ -209,6 +219,8 @@ class TaskModule(LightningModule, ABC):
             )
         if not self.network.training:
             self.network.train()
+        if self.average:
+            self.average.follow(self.network)
         self.pipeline = self.pipeline or _pipeline_of(self.trainer.train_dataloader)
         for config in self.trainer.lr_scheduler_configs:
             if isinstance(config.scheduler, ProgressLR):  # a run without a number of epochs has only now seen its data
@@ -218,6 +230,10 @@ class TaskModule(LightningModule, ABC):
     def on_train_epoch_start(self) -> None:
         self._recent.clear()
         self.scores = {}
+
+    def on_train_epoch_end(self) -> None:
+        if self.average:
+            self.average.follow(self.network)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # Running statistics start as a plain mean. At YOLOv7's momentum, their initial values would otherwise linger
@@ -265,15 +281,22 @@ class TaskModule(LightningModule, ABC):
     # Evaluation
 
     def on_validation_start(self) -> None:
-        self.pipeline = self.pipeline or _pipeline_of(self.trainer.val_dataloaders)
         if self._recent:
             recalibrate(self.evaluated, self._recent)
             self._recent.clear()
-        self._scorers: dict[str, Scorer] = defaultdict(self.new_scorer)
+        self._start_evaluation(self.trainer.val_dataloaders)
 
     def on_test_start(self) -> None:
-        self.pipeline = self.pipeline or _pipeline_of(self.trainer.test_dataloaders)
-        self._scorers = defaultdict(self.new_scorer)
+        self._start_evaluation(self.trainer.test_dataloaders)
+
+    def on_predict_start(self) -> None:
+        self._start_evaluation(self.trainer.predict_dataloaders)
+
+    def _start_evaluation(self, loader: Any) -> None:
+        self.pipeline = self.pipeline or _pipeline_of(loader)
+        self._scorers: dict[str, Scorer] = defaultdict(self.new_scorer)
+        if self.average:
+            self.average.follow(self.network)
 
     def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
         for _, sample, result in self._results(batch):
@@ -298,13 +321,10 @@ class TaskModule(LightningModule, ABC):
 
     def _results(self, batch: Any) -> Iterator[tuple[int, Any, Result]]:
         """Each sample's position, itself and its result. No image is padded to suit its batch mates."""
-        *columns, samples = batch
-        if isinstance(columns[0], Tensor):
-            inputs = [*map(_scaled, columns)]
-            self.pipeline = self.pipeline or self.pipeline_for_inputs(inputs)
-            scored = self.score_batch(self._infer(inputs), samples, (inputs[0].shape[3], inputs[0].shape[2]))
-            yield from ((position, *pair) for position, pair in enumerate(scored))
+        if isinstance(batch, Tensor) or isinstance(batch[0], Tensor):
+            yield from self._results_of_tensors([batch] if isinstance(batch, Tensor) else batch)
             return
+        *columns, samples = batch
         by_shape = defaultdict(list)
         for position, image in enumerate(columns[0]):
             by_shape[image.shape].append(position)
@@ -320,9 +340,22 @@ class TaskModule(LightningModule, ABC):
                     result.name = sample.name
                     yield position, sample, result
 
+    def _results_of_tensors(self, batch: Sequence[Any]) -> Iterator[tuple[int, Any, Result]]:
+        """A batch in the form of a training batch. In prediction it needs no targets."""
+        count = len(batch) - 1
+        if self.trainer.predicting:
+            count = len(self.pipeline.example()) if self.pipeline else len(batch)
+        inputs = [*map(_scaled, batch[:count])]
+        self.pipeline = self.pipeline or self.pipeline_for_inputs(inputs)
+        size_wh = inputs[0].shape[3], inputs[0].shape[2]
+        outputs, pipeline = self._infer(inputs), self.pipeline_at(size_wh)
+        samples = [None] * len(outputs) if self.trainer.predicting else self.samples_of(batch[-1], size_wh)
+        for position, (sample, output) in enumerate(zip(samples, outputs, strict=True)):
+            yield position, sample, pipeline.finish(output, size_wh)
+
     def _infer(self, inputs: list[Tensor]) -> Tensor:
         with torch.autocast(self.device.type, enabled=False), without_tf32():  # float32, whatever precision trains
-            return infer(self.evaluated, self.pipeline, *inputs)
+            return infer(self.average.network if self.average else self.network, self.pipeline, *inputs)
 
     def _sets(self) -> list[str]:
         return sorted({name for names in gather(list(self._scorers)) for name in names})
@@ -340,6 +373,10 @@ class TaskModule(LightningModule, ABC):
         if self.pipeline is None:
             raise VisionkitError("The module has seen no data, so it knows no classes or input size. Give pipeline=.")
         self._card = self._card or ModelCard.of(self.task, self.evaluated, self.pipeline, self.seen, self.arguments)
+        if f'"{UNKNOWN}":' in json.dumps(self._card.arguments):
+            name = type(self.network).__name__
+            advice = "Keep each as an attribute of the same name, or loading will need network=INSTANCE."
+            warnings.warn(f"The arguments of {name} are not known. {advice}", stacklevel=2)
         return replace(self._card, pipeline=asdict(self.pipeline))
 
     def save(self, path: str | Path) -> None:
@@ -350,6 +387,12 @@ class TaskModule(LightningModule, ABC):
         checkpoint["pretrained"] = sorted(self.pretrained)
         if self.pipeline:
             checkpoint["card"] = self.card().to_json()
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        keys = super().load_state_dict(*args, **kwargs)
+        if self.average:
+            self.average.follow(self.network, loaded=True)
+        return keys
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         upgrade_checkpoint(checkpoint)

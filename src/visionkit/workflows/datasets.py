@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from visionkit.config.arguments import Arguments
-from visionkit.config.compose import require
+from visionkit.config.compose import compose, require
 from visionkit.config.keys import Config
 from visionkit.data.index import Index
 from visionkit.data.names import SPLITS
@@ -22,7 +22,11 @@ def with_experiment(arguments: Arguments, quiet: bool = False) -> Arguments:
     """If no experiment or model is named, choose the lite experiment of the task that the data looks like."""
     if NAMING_KEYS & arguments.keys or arguments.config_name:
         return arguments
-    roots = [existing(root) for root in as_paths(arguments.value("dataset.root") or [])]
+    given = arguments.value("dataset.root")
+    if not given and "dataset" in arguments.keys:  # that file may hold the root
+        chosen = {"dataset": arguments.first().values.get("dataset", "folder")}
+        given = compose("train", Arguments(chosen, config_dir=arguments.config_dir))["dataset"]["root"]
+    roots = [existing(root) for root in as_paths(given or [])]
     names = list(named_files(roots[0])) if roots and roots[0].is_dir() else []
     task = arguments.value("task") or next(name for name, task in TASKS.items() if task.recognise(names))
     experiment = get_task(task).default_experiment

@@ -49,7 +49,10 @@ def fit(config: Config, run: Run, started: float) -> Run:
     say(*index.notes[told:])
 
     final = "test" if index.split("test") else "val"
-    begin = LambdaCallback(on_fit_start=lambda trainer, _: _begin(config, run, index, module, trainer))
+    begin = LambdaCallback(
+        on_fit_start=lambda trainer, _: _begin(config, run, index, module, trainer),
+        on_save_checkpoint=lambda trainer, *_: _commit(config, run, trainer),
+    )
     final_images = len(index.split(final)) * (1 + len(module.pipeline.ablations([])))
     callbacks = [begin, *_callbacks(config, run, started, len(index.split("val")), final_images)]
     automatic = _automatic(config, module, run, len(index.split("train")))
@@ -57,6 +60,7 @@ def fit(config: Config, run: Run, started: float) -> Run:
     data.batch_per_rank()  # refuses a batch that the devices cannot share
     trainer.fit(module, data, ckpt_path=run.checkpoint if run.checkpoint.exists() else None)
 
+    _commit(config, run, trainer)
     trainer.strategy.barrier()
     trainer.callbacks, trainer.loggers, trainer.limit_val_batches = [ours.KeepSigterm()], [], 1.0  # type: ignore[attr-defined]
     best = ModelFile.open(run.dir)
@@ -95,16 +99,21 @@ def _split_data(config: Config, run: Run, start: ModelFile | None) -> Index[Any]
 
 def _begin(config: Config, run: Run, index: Index[Any], module: TaskModule, trainer: Trainer) -> None:
     """Lightning calls this when the checkpoint, the optimizer and the ranks have all been accepted."""
-    if trainer.is_global_zero:
+    if trainer.is_global_zero and not run.checkpoint.exists():
         run.save_config(config)
-        (run.dir / "metrics.json").unlink(missing_ok=True)
-        if not run.checkpoint.exists():
-            write_json(run.dir / "split.json", describe_split(index, getattr(module.pipeline, "names", ())))
+        write_json(run.dir / "split.json", describe_split(index, getattr(module.pipeline, "names", ())))
     parameters = sum(parameter.numel() for parameter in module.network.parameters()) / 1e6
     say(
         f"{type(module.network).__name__}, {parameters:.1f} M parameters, {module.pipeline.size} px, on "
         f"{trainer.world_size} × {trainer.strategy.root_device.type} in {trainer.precision} → {run.dir}"
     )
+
+
+def _commit(config: Config, run: Run, trainer: Trainer) -> None:
+    """A resumed run stays as it was, scores and config, until it has something new to save."""
+    if trainer.is_global_zero:
+        run.save_config(config)
+        (run.dir / "metrics.json").unlink(missing_ok=True)
 
 
 def _callbacks(config: Config, run: Run, started: float, val_images: int, final_images: int) -> list[Any]:

@@ -11,8 +11,10 @@ from visionkit.workflows.runs import Run, make_absolute
 # Anything else would make it another experiment.
 _RESUMABLE = (
     *("trainer.", "launcher", "hydra", "pretrained", "init", "compile", "gradient_checkpointing", "minutes", "jobs"),
-    *("workers", "cache_mb", "dataset.root", "dataset.labels", "logger", "callbacks"),
+    *("workers", "cache_mb", "dataset.root", "dataset.labels", "logger", "callbacks", "code"),
 )
+# These would make the next scores unfit to compare with the best so far.
+_FIXED = ("trainer.fast_dev_run", "trainer.overfit_batches", "trainer.limit_val_batches")
 _GROUPS = ("launcher", "logger", "callbacks")
 
 
@@ -21,6 +23,8 @@ def resumed_config(run: Run, changes: Arguments) -> Config:
     if fixed := [key for key in changes.keys if not key.startswith(_RESUMABLE)]:
         allowed = ", ".join(f"{key}*" if key.endswith(".") else key for key in _RESUMABLE)
         raise VisionkitError(f"{min(fixed)} cannot change when a run resumes. Only these can: {allowed}.")
+    if fixed := sorted(changes.keys.intersection(_FIXED)):
+        raise VisionkitError(f"{fixed[0]} cannot change when a run resumes, since validation chooses its model.")
     config = run.config
     if config["command"] != "train":
         raise VisionkitError(f"{run.dir} is the output of `{config['command']}`, not a training run.")
@@ -38,6 +42,8 @@ def resumed_config(run: Run, changes: Arguments) -> Config:
     if changes.keys & {"minutes", "trainer.max_epochs", "trainer.max_steps"}:
         settle_length(config, changes.keys)
     if (run.dir / "history.csv").exists() and length(config) != length(run.config):
+        if "OneCycleLR" in str(config.get("scheduler")):
+            raise VisionkitError(f"OneCycleLR cannot change its length. To train on, give init={run.dir}.")
         done = run.history.iloc[-1]
         for unit, key in (("epoch", "max_epochs"), ("step", "max_steps")):
             if 0 <= config["trainer"].get(key, -1) < done[unit]:
@@ -53,4 +59,5 @@ def length(config: Config) -> tuple[object, ...]:
 
 
 def has_work(run: Run, config: Config) -> bool:
-    return not run.finished or length(config) != length(run.config)
+    lost_model = run.checkpoint.exists() and not (run.dir / "model.safetensors").exists()
+    return not run.finished or lost_model or length(config) != length(run.config)

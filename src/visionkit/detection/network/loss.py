@@ -11,6 +11,7 @@ from torchvision.ops import box_convert
 from visionkit.detection.network.assign import Assignment, Targets, assign, pick
 from visionkit.detection.network.head import ANCHORS_PER_CELL, STRIDES, Grid, decode_boxes
 from visionkit.detection.network.yolov7 import YOLOv7Output
+from visionkit.errors import VisionkitError
 
 LEVEL_WEIGHTS = (4.0, 1.0, 0.25, 0.06)
 POSITIVES_PER_LEVEL = 4  # about what one object gets, so that for one object an image both weightings agree
@@ -36,6 +37,8 @@ class DetectionLoss:
     per_level: bool = True
 
     def __call__(self, output: YOLOv7Output, targets: Targets) -> dict[str, Tensor]:
+        if isinstance(output, Tensor) or len(output) != 3:
+            raise VisionkitError("DetectionLoss needs a YOLOv7Output. Give this network's own loss as loss._target_=.")
         lead, auxiliary, grid = output
         with torch.autocast("cpu" if lead.is_meta else lead.device.type, enabled=False):
             box, objectness, classes = sum(

@@ -69,8 +69,11 @@ class SaveProgress(Checkpoint):
         self.best, self.is_best = state_dict["best"], state_dict["is_best"]
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        path = self.folder / "model.safetensors"
+        if trainer.ckpt_path and not self.is_best and trainer.strategy.broadcast(not path.exists()):
+            self.best, self.is_best = -math.inf, True  # the best model is lost, so the checkpoint's stands in
         if self.is_best and trainer.is_global_zero:  # the run may have been killed between the two files
-            pl_module.save(self.folder / "model.safetensors")
+            pl_module.save(path)
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         self._due = not trainer.sanity_checking
