@@ -146,7 +146,9 @@ def test_8_bit_depth_keeps_its_zeros_and_a_coloured_one_is_refused(tmp_path):
 def test_raw_kinect_frame(data):
     path = data / "rgbd_as_shipped/kinect/1_depth.png"
     raw, depth = np.asarray(Image.open(path)), read_depth(path)
-    assert np.corrcoef(raw[raw > 0], depth[raw > 0])[0, 1] == pytest.approx(-1, abs=0.005)  # strays are clipped
+    unclipped = (raw > 0) & (depth > 0) & (depth < 1)  # the farthest and nearest few do not set the range
+    assert unclipped.sum() > 0.95 * (raw > 0).sum()
+    assert np.corrcoef(raw[unclipped], depth[unclipped])[0, 1] == pytest.approx(-1)
     assert (depth[raw > 0].min(), depth[raw > 0].max()) == (0, 1)
     assert np.median(depth[raw == 0]) < 0.95
 
