@@ -96,6 +96,14 @@ def test_own_code_runs_only_when_it_is_named(mine, make, pipeline):
     assert model.predict(picture(0)).plot().shape == np.shape(picture(0))
 
 
+def test_a_plain_networks_logits_become_a_map(mine):
+    network = mine.LFSS()
+    torch.nn.init.zeros_(network.layers[1].weight)
+    torch.nn.init.constant_(network.layers[1].bias, -1.0)
+    result = visionkit.load(saved(network, MAPS), network=network).predict(picture(0))
+    np.testing.assert_allclose(result.map, 1 / (1 + np.e), atol=1e-5)
+
+
 def test_a_class_can_be_given_and_unsaved_arguments_need_an_instance(mine):
     assert visionkit.load_network(saved(mine.LFSS(6), MAPS), network=mine.LFSS).width == 6
     with pytest.raises(VisionkitError, match="network=my_network"):

@@ -126,6 +126,15 @@ class SaliencyPipeline(Pipeline[SaliencyResult]):
             polarity = infer_polarity(raw, source, in_folder) if robust else NEAR_BRIGHT
         return normalise_depth(raw, polarity, robust)
 
+    def decode(self, output: Any) -> Tensor:
+        logits = output[0] if isinstance(output, tuple | list) else output
+        if (shape := tuple(getattr(logits, "shape", ())))[1:2] != (1,) or len(shape) != 4:
+            raise VisionkitError(
+                "A saliency network must return logits (B, 1, H, W), or a sequence with those first, "
+                f"but this one returns {shape or type(logits).__name__}."
+            )
+        return logits.float().sigmoid()
+
     def ablations(self, samples: Sequence[Any]) -> dict[str, list[Any]]:
         return {"depth": [replace(sample, depth_path=None) for sample in samples]} if self.depth else {}
 
