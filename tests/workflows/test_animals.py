@@ -62,6 +62,20 @@ def test_an_animal_with_a_clip_that_cannot_be_read_is_not_negative(sacs_run, far
     assert [row["verdict"] for row in read_csv("out/groups.csv")] == ["unsure"]
 
 
+def test_a_partial_total_is_marked_and_left_out_of_the_count_error(sacs_run, farm, cli):
+    whole = Path(visionkit.Run(farm).config["source"], "sow1/left.mp4").read_bytes()
+    for name, content in {"sow1/a": whole, "sow2/a": whole, "sow2/b": whole[:900], "sow3/a": whole[:900]}.items():
+        put(Path(f"clips/{name}.mp4"), content)
+    cli("predict", f"weights={sacs_run.dir}", "source=clips", "group=folder", "output=out")
+    assert [row["verdict"] for row in read_csv("out/groups.csv")] == ["positive", "positive", "unusable"]
+    page = Path("out/report.html").read_text()
+    assert page.index(">sow3<") < page.index(">sow2<") < page.index("total may be too low") < page.index(">sow1<")
+    put(Path("records.csv"), "sow,piglets\n1,7\n2,9\n3,9\n")
+    assert "“piglets” as litter" in cli("score", "predictions=out", "labels=records.csv", "output=scored").out
+    metrics = visionkit.Run("scored").metrics
+    assert (metrics["litters"], metrics["count_bias"], metrics["sensitivity_all"]) == (1, -1, 2 / 3)
+
+
 def test_the_report_plays_in_a_browser_without_its_folder(farm, tmp_path):
     alone = Path(shutil.copy(farm / "report.html", tmp_path))
     with sync_playwright() as playwright:

@@ -139,7 +139,9 @@ def test_damaged_clips_are_listed_after_the_others(sacs_run, frames, cli):
     put(Path("clips/cut.dcm"), put_dicom("a.dcm", picture(0)[..., 0]).read_bytes()[:-99])
     outcome = cli("predict", f"weights={sacs_run.dir}", "source=clips", "output=out")
     assert outcome.code == 1 and all(name in outcome.err for name in ("cut.mp4", "list.mp4", "cut.dcm"))
-    assert [row["group"] for row in read_csv("out/groups.csv")] == ["whole.mp4"]
+    whole, *damaged = read_csv("out/groups.csv")
+    assert (whole["group"], whole["complete"]) == ("whole.mp4", "True")
+    assert [(row["verdict"], row["count"], row["complete"]) for row in damaged] == [("unusable", "", "False")] * 3
     assert "cut.mp4" in Path("out/report.html").read_text()
 
 

@@ -17,6 +17,7 @@ from visionkit.data.records import match_animals, read_records
         "sep=;\nScans in May\n\nsow;pregnant;total born;born alive\nSäu 1;Y;12;11\n007;N;-;-\nTotal;;12;11".encode(
             "cp1252"
         ),
+        "Pen number,Sow,Pregnant,Litter number,Litter #,Born dead,Piglets\n7,Säu 1,yes,2,2,1,12\n8,007,no,4,4,,\n",
         'name | litter_size\n"Säu 1"| 12\n007 | 0\n007 | 0\n',
     ],
 )
@@ -33,6 +34,7 @@ def test_records_as_spreadsheets_save_them(content, tmp_path):
         ("animal,pregnant,litter\n1,yes,9,5", "more cells"),
         ("animal,pregnant\n1,yes\n1,no", ":3: has two different rows"),
         ("animal,litter 1,litter 2\n1,9,12", "either could be meant"),
+        ("animal,litter,piglets\n1,2,12", "either could be meant"),
         ("a,b\n1,2", "heading row"),
     ],
 )

@@ -40,7 +40,8 @@ def name_groups(names: Sequence[str], rule: str) -> tuple[list[str], str]:
     for name in names:
         match = pattern.search(name.rpartition("/")[2]) or pattern.search(name)
         if not match:
-            raise VisionkitError(f"The group pattern '{rule}' does not match {name}. It must match every image.")
+            hint = "Start it with (?i) to ignore case" if re.search(rule, name, re.I) else "It must match every file"
+            raise VisionkitError(f"The group pattern '{rule}' does not match {name}. {hint}.")
         groups.append("/".join(filter(None, match.groups())) or match[0])
     return groups, f"the pattern {rule}"
 

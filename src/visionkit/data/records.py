@@ -29,13 +29,15 @@ _HEADINGS = {
     ),
     "litter": (
         r"\blitter ?size\b|\btotal born\b",
-        r"\blitter\b",
-        r"\b(born|piglets|fetuses|sacs)\b",
+        r"\b(litter|born|piglets|fetuses|sacs)\b",
         r"\b(total|count)\b",
     ),
     "animal": (r"\b(animal|sow|gilt|pig|ewe|cow|mare|group|subject)\b", r"\b(id|tag|eartag|name|file|filename|clip)\b"),
 }
-_NOT_A_VALUE = r"\b(date|days?|weeks?|weight|kg|age|breed|previous|notes?|comments?|not|non)\b"
+_NOT_A_VALUE = (
+    r"\b(date|days?|weeks?|weight|kg|age|breed|previous|notes?|comments?|not|non|dead|weaned|parity)\b"
+    r"|\blitter (number|no|nr|id)\b"  # which of her litters it is
+)
 _LAYOUT = "Give it a heading row, such as: animal, pregnant, litter size"
 
 _Rows = list[tuple[int, list[str]]]  # each with its line
@@ -49,7 +51,15 @@ class Record(NamedTuple):
     litter: int | None
 
 
-def read_records(path: Path) -> list[Record]:
+class Records(list[Record]):
+    """`headings` are those of the columns that were read, by what they were taken for."""
+
+    def __init__(self, records: Iterable[Record], headings: dict[str, str]) -> None:
+        super().__init__(records)
+        self.headings = headings
+
+
+def read_records(path: Path) -> Records:
     """Rows above the headings are passed over, and so are other columns, blank rows and exact repeats."""
     text = _read_text(path)
     tables = [table for separator in ",;\t| " if (table := _find_table(path, text, separator))]
@@ -73,7 +83,7 @@ def read_records(path: Path) -> list[Record]:
             raise FileError(path, f"has two different rows for {record.animal}. Keep one row per animal", line)
     if not records:
         raise FileError(path, "lists no animal")
-    return list(records.values())
+    return Records(records.values(), {key: heading[1][position] for key, position in columns.items()})
 
 
 def _read_text(path: Path) -> str:
@@ -108,7 +118,7 @@ def _find_table(path: Path, text: str, separator: str) -> tuple[dict[str, int], 
 
 
 def _find_columns(cells: Sequence[str]) -> dict[str, list[int]]:
-    spaced = (re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", cell).strip().casefold() for cell in cells)
+    spaced = (re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", x.replace("#", " no ")).strip().casefold() for x in cells)
     free = {position: words for position, words in enumerate(spaced) if not re.search(_NOT_A_VALUE, words)}
     columns = {}
     for key, patterns in _HEADINGS.items():

@@ -21,16 +21,19 @@ PANEL = 1.3  # inches: the width of a picture in a grid
 MOST_PIXELS = 60_000_000  # of a grid's PNG. Its PDF holds every picture at full size
 
 
-def chart(title: str, x_label: str, y_label: str, lines: Lines) -> str:
-    """A line chart as base64 PNG. The lines under one name, such as its seeds, share a colour."""
+def chart(title: str, x_label: str, y_label: str, lines: Lines, names: Sequence[str] = ()) -> str:
+    """A line chart as base64 PNG. The lines under one name, such as its seeds, share a style.
+
+    Charts that are given the same `names` draw each of them alike, whichever of them they hold.
+    """
     file = io.BytesIO()
-    _save(_line_figure(title, x_label, y_label, lines, (4.8, 3.6)), file, "png", 130)
+    _save(_line_figure(title, x_label, y_label, lines, names, (4.8, 3.6)), file, "png", 130)
     return base64.b64encode(file.getvalue()).decode()
 
 
-def write_chart(stem: Path, title: str, x_label: str, y_label: str, lines: Lines) -> None:
+def write_chart(stem: Path, title: str, x_label: str, y_label: str, lines: Lines, names: Sequence[str] = ()) -> None:
     """A line chart as wide as a paper's column, in PDF and SVG."""
-    figure = _line_figure(title, x_label, y_label, lines, (3.6, 3.1))
+    figure = _line_figure(title, x_label, y_label, lines, names, (3.6, 3.1))
     _write(figure, stem, {"pdf": 300, "svg": 300})
 
 
@@ -59,13 +62,16 @@ def write_grid(stem: Path, rows: Sequence[Mapping[str, np.ndarray]]) -> None:
     _write(figure, stem, {"pdf": dpi, "png": dpi})
 
 
-def _line_figure(title: str, x_label: str, y_label: str, lines: Lines, inches: tuple[float, float]) -> "Figure":
+def _line_figure(
+    title: str, x_label: str, y_label: str, lines: Lines, names: Sequence[str], inches: tuple[float, float]
+) -> "Figure":
     from matplotlib.figure import Figure
 
     figure = Figure(inches, layout="constrained")
     axes = figure.subplots()
     handles = []
-    for position, own in enumerate(lines.values()):
+    for name, own in lines.items():
+        position = [*names, *lines].index(name)
         style: dict[str, Any] = {  # the dashes keep the lines apart in grey print
             "color": f"C{position % 10}",
             "linestyle": ("-", "--", "-.", ":")[position % 4],

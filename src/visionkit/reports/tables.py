@@ -11,11 +11,19 @@ from typing import Any, NamedTuple
 from visionkit.media.files import replacing
 
 Rows = Sequence[Mapping[Any, Any]]
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
+    "omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+)
+_SYMBOLS = {
+    **dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK.split(), strict=True)),
+    **{"±": "pm", "↑": "uparrow", "↓": "downarrow", "≤": "leq", "≥": "geq", "≈": "approx"},
+}
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", "\n": " ", "\r": " "},
-    **{"±": r"$\pm$", "↑": r"$\uparrow$", "↓": r"$\downarrow$"},
+    **{sign: f"$\\{name}$" for sign, name in _SYMBOLS.items()},
 }
 
 

@@ -34,7 +34,8 @@ class UnreadableFiles(VisionkitError):
         self.errors = errors
 
     def __str__(self) -> str:
-        return "\n  ".join([f"{len(self.errors)} file(s) were passed over:", *sorted(map(str, self.errors.values()))])
+        start = f"{len(self.errors)} file(s) could not be read, or not to the end:"
+        return "\n  ".join([start, *sorted(map(str, self.errors.values()))])
 
 
 @runtime_checkable

@@ -16,16 +16,25 @@ from visionkit.media.files import existing, replacing, write_json
 from visionkit.reports.pages import Section, write_page
 from visionkit.reports.tables import write_csv
 from visionkit.reports.terminal import say, show_table
-from visionkit.workflows.results import metrics_table
+from visionkit.workflows.results import interval_text
 from visionkit.workflows.runs import Run
 
 _Row = dict[str, Any]
 NOTES = (
-    "Sensitivity and specificity are over the animals that got a positive or negative verdict. Those that end in "
-    "_all count an unsure or unusable verdict as wrong. The intervals are exact (Clopper-Pearson).",
-    "The count error is the total less the litter size, over the pregnant animals with a recorded litter and a usable "
-    "scan. Sacs that are lost before birth add to it.",
+    "Sensitivity and specificity are over the animals that got a positive or negative verdict. “Of all” counts an "
+    "unsure or unusable verdict as wrong. The 95% intervals in brackets are exact (Clopper-Pearson).",
+    "The count error is the total less the litter size, over the pregnant animals with a recorded litter and a whole, "
+    "usable scan. Sacs that are lost before birth add to it.",
 )
+_TITLES = {
+    "sensitivity_all": "Sensitivity of all",
+    "specificity_all": "Specificity of all",
+    "litters": "Litters compared",
+    "count_mae": "Mean absolute count error",
+    "count_bias": "Mean count error",
+    "agreement_low": "Lower limit of agreement",
+    "agreement_high": "Upper limit of agreement",
+}
 
 
 def score_records(config: Config, run: Run) -> None:
@@ -44,32 +53,54 @@ def score_records(config: Config, run: Run) -> None:
         "without_outcome": [row["animal"] for row in rows if row["animal"] and row["pregnant"] is None],
     }
     metrics = _measure(scored, np.array([row["error"] for row in counted], float))
-    lists = [f"{key.replace('_', ' ').capitalize()}: {', '.join(names)}" for key, names in one_sided.items() if names]
+    lists = [f"Columns read: {', '.join(f'“{text}” as {key}' for key, text in records.headings.items())}"]
+    lists += [f"{_title(key)}: {', '.join(names)}" for key, names in one_sided.items() if names]
 
     config["task"] = "detection"
     run.save_config(config)
     write_csv(run.dir / "animals.csv", rows)
-    table = metrics_table(metrics)
+    table = _scores_table(metrics)
     sections = [Section("Scores", [*NOTES, *lists], table)]
     if counted:
         _write_bland_altman(run.dir / "bland_altman.png", counted, metrics)
         plot = base64.b64encode((run.dir / "bland_altman.png").read_bytes()).decode()
         sections.append(Section("Bland-Altman plot of the total against the litter size", charts=[plot]))
-    sections.append(Section("Animals", table=rows[:2000]))
+    sections.append(Section("Animals", table=[_shown(row) for row in rows[:2000]]))
     write_page(run.dir / "report.html", f"Predictions against {path.name}", sections)
     write_json(run.dir / "metrics.json", metrics | one_sided)
     show_table(table)
     say(*(line if len(line) < 500 else f"{line[:500]}…" for line in lists), f"See {run.dir / 'report.html'}")
 
 
-def _read_answers(predictions: Path) -> dict[str, tuple[str, int]]:
-    """Each group's verdict and total. Where groups.csv has neither, its count gives both."""
+def _title(key: str) -> str:
+    return _TITLES.get(key, key.replace("_", " ").capitalize())
+
+
+def _scores_table(metrics: dict[str, Any]) -> list[_Row]:
+    rows = []
+    for key, value in metrics.items():
+        if key not in ("split", "intervals"):
+            text = "no such animals" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
+            interval = interval_text(metrics["intervals"].get(key), 2)
+            rows.append({"Measure": _title(key), "Value": f"{text} ({interval})" if interval else text})
+    return rows
+
+
+def _shown(row: _Row) -> _Row:
+    """An animal's row, narrow enough for a phone."""
+    recorded = {True: row["litter"] or "yes", False: "no", None: None}[row["pregnant"]]
+    shown = {"Animal": row["animal"] or row["group"], "Litter": recorded}
+    return shown | {key.capitalize(): row[key] for key in ("verdict", "total", "error")}
+
+
+def _read_answers(predictions: Path) -> dict[str, tuple[str, int | None]]:
+    """Each group's verdict, and its total if its files were whole. A count can stand in for both."""
     path = existing(predictions / "groups.csv" if predictions.is_dir() else predictions)
-    answers = {}
+    answers: dict[str, tuple[str, int | None]] = {}
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             for row in csv.DictReader(file):
-                total = int(row.get("total") or row["count"])
+                total = None if row.get("complete") == "False" else int(row.get("total") or row["count"])
                 verdict = row.get("verdict") or ("positive" if total else "negative")
                 answers[row["group"].removeprefix("'")] = verdict, total
     except (KeyError, TypeError, ValueError, csv.Error) as error:
@@ -77,7 +108,7 @@ def _read_answers(predictions: Path) -> dict[str, tuple[str, int]]:
     return answers
 
 
-def _join(records: Sequence[Record], answers: dict[str, tuple[str, int]], path: Path) -> list[_Row]:
+def _join(records: Sequence[Record], answers: dict[str, tuple[str, int | None]], path: Path) -> list[_Row]:
     """A row for each animal on either side."""
     pairs, owners, rows = match_animals((record.animal for record in records), answers), dict[str, str](), []
     if not pairs:
@@ -86,11 +117,11 @@ def _join(records: Sequence[Record], answers: dict[str, tuple[str, int]], path: 
             f"names none of the predicted animals: it has '{records[0].animal}', and they have "
             f"'{next(iter(answers), '')}'. Predict with a group= that gives the records' names",
         )
-    for animal, (group, *more) in pairs.items():
+    for owner, (group, *more) in pairs.items():
         if more:
-            raise FileError(path, f"has {animal}, which fits {group} and {more[0]}. Predict with group= to join them")
-        if owners.setdefault(group, animal) != animal:
-            raise FileError(path, f"has {owners[group]} and {animal}, which both fit {group}. Keep one row per animal")
+            raise FileError(path, f"has {owner}, which fits {group} and {more[0]}. Predict with group= to join them")
+        if owners.setdefault(group, owner) != owner:
+            raise FileError(path, f"has {owners[group]} and {owner}, which both fit {group}. Keep one row per animal")
     both = [(*record, pairs.get(record.animal, [None])[0]) for record in records]
     for animal, pregnant, litter, name in [*both, *((None, None, None, own) for own in answers if own not in owners)]:
         verdict, total = (None, None) if name is None else answers[name]

@@ -13,6 +13,7 @@ from visionkit.media.files import OUTPUT_MARKER, existing, write_text
 from visionkit.reports.pages import Section, write_page
 from visionkit.reports.tables import Column, Rows, columns_of, latex, markdown, write_csv
 from visionkit.reports.terminal import say, show_table
+from visionkit.task import Metric
 from visionkit.tasks import get_task
 from visionkit.workflows.comparison.contests import find_contests
 from visionkit.workflows.comparison.figures import holds, learning_charts, write_figures
@@ -22,10 +23,8 @@ from visionkit.workflows.folders import claim
 from visionkit.workflows.launch import failure
 from visionkit.workflows.runs import Run
 
-NOTE = (
-    "Each figure is the mean ± the sample standard deviation over the seeds and folds. Among methods on the same "
-    "images, the best is in bold and the second is underlined, or in italics."
-)
+SPREAD = "Each figure is the mean ± the sample standard deviation over the seeds and folds."
+MARKS = "Among methods on the same images, the best is in bold and the second is marked."
 PUBLISHED = "Published figures are their authors', on their own data and training. They were not measured here."
 POOLED = "Each image is scored by the fold's model that has not seen it, and all images are scored together."
 INTERVALS = "A bootstrap over the groups of images gives these. In a cross-validation they are the pooled scores'."
@@ -164,7 +163,7 @@ def _write(comparisons: Mapping[str, Tables], runs: Sequence[Run], folder: Path,
             sections.append(Section("Learning, with one line per run", charts=charts))
         for section in scores:
             _show(section)
-        _say_verdicts(tables, main.key)
+        _say_verdicts(tables, main)
     if unfinished := [{"run": run.dir.name, "last error": failure(run)} for run in runs if not run.finished]:
         sections.insert(1, Section("Runs that have not finished, and are left out", table=unfinished))
 
@@ -183,7 +182,8 @@ def _score_sections(task: str, tables: Tables) -> list[Section]:
     """Each section's first note holds no user's text."""
     table = tables.paper()
     published = any("published" in str(text).lower() for row in table for text in (row["Method"], *row))
-    notes = [f"{NOTE} {PUBLISHED}" if published else NOTE]
+    spread = any("±" in str(text) for row in table for text in row.values())
+    notes = [" ".join(note for note, applies in ((SPREAD, spread), (MARKS, True), (PUBLISHED, published)) if applies)]
     for contest in tables.contests:
         runs = {len(own) * len(own[0].parts) for own in contest.entries.values()}
         count = "/".join(map(str, sorted(runs)))
@@ -211,9 +211,9 @@ def _show(section: Section) -> None:
         show_table([row for row in rows if len(row) > 1])
 
 
-def _say_verdicts(tables: Tables, key: str) -> None:
+def _say_verdicts(tables: Tables, metric: Metric) -> None:
     for contest in tables.contests:
-        if row := next((row for row in contest.differences if row["metric"] == key), None):
+        if row := next((row for row in contest.differences if row["metric"] == metric.key), None):
             verdict = "exceeds" if row["exceeds_noise"] else "is within"
-            gap = f"{abs(row['difference']):.{tables.digits}f} {key}"
-            say(f"{contest.title}: the lead of {row['method']} over {row['versus']}, {gap}, {verdict} the noise.")
+            gap = f"{abs(row['difference']):.{tables.digits}f} in {metric.title}"
+            say(f"{contest.title}: {row['method']} and {row['versus']} differ by {gap}, which {verdict} the noise.")

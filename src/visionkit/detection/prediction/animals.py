@@ -12,9 +12,13 @@ from visionkit.detection.prediction.counting import Answer, Evidence, SteadyCoun
 from visionkit.detection.prediction.pipeline import DetectionPipeline, DetectionResult
 from visionkit.reports.pages import embed
 
+GROUP_COLUMNS = (
+    *("group", "found", "count", "frames", "frames_with_count", "best_file", "best_frame"),
+    *("mean_width_mm", "mean_height_mm", "total", "confidence", "verdict", "complete"),
+)
 PORTRAITS = 40  # the most objects of a clip that get a picture of their own
 _TIMELINE = 400  # the most bars
-_UNREAD = Answer("unsure", 0.5, "Nothing was seen, but a file could not be read to its end.")
+_NO_FRAMES = Answer("unusable", 0.0, "No frame could be read.")
 
 
 class Shot(NamedTuple):
@@ -118,7 +122,7 @@ class Recording:
         answer = self.evidence.answer()
         if answer.verdict == "negative" and self.total:
             return Answer("unsure", 0.5, "Something was seen now and then, but never steadily.")
-        return _UNREAD if answer.verdict == "negative" and self.cut_short else answer
+        return _partial(answer) if self.cut_short else answer
 
     def tracks(self) -> list[dict[str, Any]]:
         """A row of tracks.csv for each object."""
@@ -129,6 +133,15 @@ class Recording:
             row |= {"score": round(own.score, 3), **_size("px", own.size)}
             rows.append(row | (_size("mm", own.size * best.mm_per_pixel) if best.mm_per_pixel else {}))
         return rows
+
+
+def _partial(answer: Answer) -> Answer:
+    """When a file is cut short, what was seen stands, but finding nothing settles nothing."""
+    if answer.verdict == "negative":
+        return Answer("unsure", 0.5, "Nothing was seen, but a file could not be read to its end.")
+    if answer.verdict == "positive":
+        return answer._replace(reason="A file could not be read to its end, so the total may be too low.")
+    return answer
 
 
 def _size(unit: str, size: np.ndarray) -> dict[str, float]:
@@ -153,7 +166,7 @@ class Group:
         self.recordings[name].add(result)
 
     def note_unread(self, name: str) -> None:
-        """One of its files could not be read to the end, so finding nothing settles nothing."""
+        """One of its files could not be read, or not to the end."""
         self.incomplete = True
         if name in self.recordings:
             self.recordings[name].cut_short = True
@@ -169,9 +182,10 @@ class Group:
         """One positive clip makes the animal positive. It is negative only if all are, and is as sure as the least."""
         answers = [own.answer for own in self.usable]
         if positive := [answer for answer in answers if answer.verdict == "positive"]:
-            return max(positive, key=lambda answer: answer.confidence)
-        weakest = min(answers, key=lambda answer: answer.confidence)
-        return _UNREAD if self.incomplete and weakest.verdict == "negative" else weakest
+            answer = max(positive, key=lambda answer: answer.confidence)
+        else:
+            answer = min(answers, key=lambda answer: answer.confidence, default=_NO_FRAMES)
+        return _partial(answer) if self.incomplete else answer
 
     @property
     def strongest(self) -> Recording:
@@ -179,7 +193,11 @@ class Group:
 
     def row(self) -> dict[str, Any]:
         """The row of groups.csv."""
-        count, best, answer = self.strongest.count, self.strongest.best, self.answer
+        answer = self.answer
+        verdict = {"confidence": answer.confidence, "verdict": answer.verdict, "complete": not self.incomplete}
+        if not self.recordings:
+            return dict.fromkeys(GROUP_COLUMNS) | {"group": self.name, "frames": 0} | verdict
+        count, best = self.strongest.count, self.strongest.best
         totals, width, height = [own.total for own in self.usable], None, None
         if count and best.mm_per_pixel:
             width, height = (best.sizes * best.mm_per_pixel).mean(0).round(1).tolist()
@@ -195,6 +213,5 @@ class Group:
             "mean_width_mm": width,
             "mean_height_mm": height,
             "total": sum(totals) if self.combine == "sum" else max(totals),
-            "confidence": answer.confidence,
-            "verdict": answer.verdict,
+            **verdict,
         }

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from visionkit.detection.prediction.animals import Group
+from visionkit.detection.prediction.animals import GROUP_COLUMNS, Group
 from visionkit.detection.prediction.boxes import counted
 from visionkit.detection.prediction.pipeline import DetectionPipeline, DetectionResult
 from visionkit.detection.prediction.prelabels import writing_labels
@@ -53,14 +53,14 @@ def write_predictions(results: Iterable[DetectionResult], destination: Destinati
             groups[name].add(result)
         coco.write("\n]\n")
     for name in destination.unread:
-        if group := groups.get(destination.groups[name]):
-            group.note_unread(name)
+        group = destination.groups[name]
+        groups.setdefault(group, Group(group, pipeline)).note_unread(name)
     _write_answers(list(groups.values()), folder)
     return write_report(list(groups.values()), destination, pipeline)
 
 
 def _write_answers(groups: list[Group], folder: Path) -> None:
-    write_csv(folder / "groups.csv", [group.row() for group in groups], () if groups else ["group"])
+    write_csv(folder / "groups.csv", [group.row() for group in groups], GROUP_COLUMNS)
     with (
         writing_csv(folder / "clips.csv", CLIP_COLUMNS) as add_clip,
         writing_csv(folder / "tracks.csv", TRACK_COLUMNS) as add_track,

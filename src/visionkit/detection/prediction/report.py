@@ -14,10 +14,15 @@ from visionkit.detection.prediction.counting import STRETCH
 from visionkit.detection.prediction.pipeline import DetectionPipeline
 from visionkit.media.files import write_text
 from visionkit.reports.pages import render
+from visionkit.reports.terminal import say
 from visionkit.runtime.destination import Destination
 
 MOST_ROWS = 2000
 EMBEDDED_BYTES = 15_000_000  # of video in the page itself, so that it can be mailed. Further clips are linked
+UNCHECKED = (
+    "This model has no record of how its training images look, so it cannot tell a clip of something else from a "
+    "scan. Training or fine-tuning it again adds one."
+)
 _DOUBTFUL_FIRST = ("unusable", "unsure", "negative", "positive")
 
 
@@ -25,7 +30,7 @@ def write_report(groups: Sequence[Group], destination: Destination, pipeline: De
     """Write report.html, and return a one-line summary."""
     what = pipeline.names[0] if len(pipeline.names) == 1 else "object"
     rows = [(group, group.row()) for group in groups]
-    rows.sort(key=lambda pair: (min(_DOUBTFUL_FIRST.index(pair[1]["verdict"]), 2), pair[1]["confidence"]))
+    rows.sort(key=lambda pair: _certainty(pair[1]))
     verdicts = Counter(row["verdict"] for _, row in rows)
     tally = {verdict: verdicts[verdict] for verdict in reversed(_DOUBTFUL_FIRST) if verdicts[verdict]}
     files = _Files(destination)
@@ -34,6 +39,7 @@ def write_report(groups: Sequence[Group], destination: Destination, pipeline: De
         for group, row in rows[:MOST_ROWS]
     ]
     has_clips = any(own.frame_rate for group in groups for own in group.recordings.values())
+    caution = UNCHECKED if has_clips and not pipeline.appearances else ""
     unit = "clips or animals" if any(row["frames"] > 1 for _, row in rows) else "images"
     page = render(
         [],
@@ -44,6 +50,7 @@ def write_report(groups: Sequence[Group], destination: Destination, pipeline: De
         tally=tally,
         animals=animals,
         has_clips=has_clips,
+        caution=caution,
         linked=files.linked,
         destination=destination,
         threshold=f"{pipeline.threshold:g}",
@@ -54,7 +61,13 @@ def write_report(groups: Sequence[Group], destination: Destination, pipeline: De
     counted = [row for _, row in rows if row["found"] and row["verdict"] != "unusable"]
     found = f"Found {what if len(pipeline.names) == 1 else 'objects'} in {len(counted)} of {len(groups)} {unit}"
     doubts = "".join(f"; {tally[verdict]} {verdict}" for verdict in ("unsure", "unusable") if verdict in tally)
+    if caution:
+        say(caution)
     return f"{found}, {sum(row['total'] for row in counted)} in all{doubts}"
+
+
+def _certainty(row: dict[str, Any]) -> tuple[int, bool, float]:
+    return min(_DOUBTFUL_FIRST.index(row["verdict"]), 2), row["complete"], row["confidence"]
 
 
 class _Files:

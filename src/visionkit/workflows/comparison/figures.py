@@ -28,15 +28,21 @@ _PANELS = ("image", "depth", "truth")
 def write_figures(folder: Path, contests: Sequence[Contest], main: Metric, images: Sequence[str]) -> list[Section]:
     """Each set's curves and grid. The grid shows those of the `images` that the set has, or else its examples."""
     sections, taken, load = [], set(), cache(_load)
-    for contest in contests:
+    shown = {contest: contest.ranked(main)[:MOST_METHODS] for contest in contests}
+    labels = [*dict.fromkeys(own.label for contest, best in shown.items() for own in contest.entries if own in best)]
+    for contest, best in shown.items():
         name = _slug(contest.title)
         while name.casefold() in taken:
             name += "_"
         taken.add(name.casefold())
-        best = contest.ranked(main)[:MOST_METHODS]
         entries = {method.label: own for method, own in contest.entries.items() if method in best}
         notes = [f"The {MOST_METHODS} best methods are shown."] if len(best) < len(contest.entries) else []
-        charts = _write_curves(folder, name, contest.title, entries)
+        charts = _write_curves(folder, name, contest.title, entries, labels)
+        notes += [
+            f"{label} was scored on degraded copies of these images."
+            for label, own in entries.items()
+            if own[0].config.get("scanner")
+        ]
         rows = {}
         for image in [image for image in images if holds(contest, image)] or contest.first.examples:
             if row := _grid_row(image, {label: own[0] for label, own in entries.items()}, load, notes):
@@ -68,7 +74,9 @@ def _slug(text: str) -> str:
     return re.sub(r"[^\w-]+", "_", text).strip("_")[:60] or "set"
 
 
-def _write_curves(folder: Path, name: str, title: str, entries: dict[str, list[Scored]]) -> list[str]:
+def _write_curves(
+    folder: Path, name: str, title: str, entries: dict[str, list[Scored]], labels: list[str]
+) -> list[str]:
     """Each method's curve is the mean of its runs'."""
     charts = []
     for kind, curve in next(iter(entries.values()))[0].curves.items():
@@ -80,8 +88,8 @@ def _write_curves(folder: Path, name: str, title: str, entries: dict[str, list[S
         stem = f"{name}_{_slug(kind.lower().partition(' at ')[0].replace(' and ', ' ').replace('-', ' '))}"
         points = [(label, point) for label, (line,) in lines.items() for point in zip(*line, strict=True)]
         write_csv(folder / f"{stem}.csv", [{"method": label, **dict(zip(axes, x, strict=True))} for label, x in points])
-        write_chart(folder / stem, title, *axes, lines)
-        charts.append(chart(kind, *axes, lines))
+        write_chart(folder / stem, title, *axes, lines, labels)
+        charts.append(chart(kind, *axes, lines, labels))
     return charts
 
 

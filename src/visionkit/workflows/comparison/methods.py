@@ -120,6 +120,9 @@ def _label(methods: Sequence[Method]) -> None:
             words = []
         if "row" in method.shown:
             words.append(settings["row"])
+        if method.scored[0].config.get("scanner"):  # its images were degraded, whatever it is called
+            words.append(f"scanner={settings['scanner']}")
+            method.shown["scanner"] = settings["scanner"]
         if "dataset.root" in method.shown and "name" not in settings:
             words.append(f"trained on {set_title([], data_root(method.scored[0].config))}")
         families[tuple(words)].append(method)
