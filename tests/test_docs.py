@@ -49,6 +49,8 @@ def brief(arguments):
             values[key] = fewer
     if "init" not in values and "scans" in values["dataset.root"]:
         words += ["model.width=0.05", "model.depth=1"]
+    if values.get("experiments") == "sacs_table4":  # at 64 px, its last level's batch norms would see two values
+        words += ["size=128"]
     if values.get("experiments") == "lfss":
         words += ["model.backbone=pvt_v2_b0", "model.local_depths=[1,1,1,1]"]
     return real_train(replace(arguments, values=values | Arguments.parse(words).values))

@@ -34,4 +34,5 @@ def test_names_stay_text_in_latex_and_markdown():
         r"a\textbar{}b \& 5\% \textbackslash{}input\{x\} \$\_\textasciicircum{} & \textbf{0.9 $\pm$ 0.1} \\"
         in latex(rows).splitlines()
     )
+    assert r"F$\beta$ $\Omega$ $\uparrow$" in latex([{"Fβ Ω ↑": 1}])
     assert markdown(rows).splitlines()[2] == r"| a\|b \& 5% \\input{x} \$\_^ | **0.9 ± 0.1** |"

@@ -22,7 +22,7 @@ from visionkit.saliency import LFSS, SaliencyDataModule, SaliencyModule
 QUIET = {"accelerator": "cpu", "enable_progress_bar": False, "enable_model_summary": False}
 BARE = {**QUIET, "logger": False, "enable_checkpointing": False}
 TASKS = {
-    "detection": ("scans", TINY_SACS, DetectionDataModule, DetectionModule, Targets, YOLOv7, "map"),
+    "detection": ("scans", TINY_SACS, DetectionDataModule, DetectionModule, YOLOv7, "map"),
     "saliency": ("rgbd", TINY_LFSS, SaliencyDataModule, SaliencyModule, LFSS, "s_measure"),
 }
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")

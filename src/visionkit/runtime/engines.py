@@ -106,29 +106,28 @@ class OpenVinoEngine(_ArrayEngine):
             "ENABLE_CPU_PINNING": False,
         }
         self._first_size: tuple[int, ...] | None = None
-        self._queues: dict[tuple[bool, bool], Any] = {}
+        self._graphs: dict[tuple[bool, bool], tuple[Any, list[Any]]] = {}  # each with its requests
         self._lock = threading.Lock()
 
     def _forward(self, inputs: list[np.ndarray]) -> np.ndarray:
-        outputs: dict[int, np.ndarray] = {}
         with self._lock:
             self._first_size = self._first_size or inputs[0].shape[2:]
             fixed, count = inputs[0].shape[2:] == self._first_size, len(inputs[0])
-            if (kind := (fixed, count > 1)) not in self._queues:
-                self._queues[kind] = self._compile(inputs if fixed else (), min(count, self._threads))
-            queue = self._queues[kind]
-            queue.set_callback(lambda request, i: outputs.update({i: request.get_output_tensor().data.copy()}))
-            for i in range(count):
-                queue.start_async([x[i : i + 1] for x in inputs], i, share_inputs=True)
-            queue.wait_all()
-        return np.concatenate([outputs[i] for i in range(count)])
+            if (kind := (fixed, count > 1)) not in self._graphs:
+                self._graphs[kind] = self._compile(inputs if fixed else (), min(count, self._threads)), []
+            graph, requests = self._graphs[kind]
+            requests += [graph.create_infer_request() for _ in range(len(requests), count)]
+            for i, request in enumerate(requests[:count]):
+                request.start_async([x[i : i + 1] for x in inputs], share_inputs=True)
+            for request in requests[:count]:
+                request.wait()
+            return np.concatenate([request.get_output_tensor().data for request in requests[:count]])
 
     def _compile(self, like: Sequence[np.ndarray], streams: int) -> Any:
         openvino, model = import_openvino(), self._model.clone()
         if like:
             model.reshape({i: [1, *x.shape[1:]] for i, x in enumerate(like)})
-        compiled = openvino.Core().compile_model(model, "CPU", self._settings | {"NUM_STREAMS": streams})
-        return openvino.AsyncInferQueue(compiled, streams)
+        return openvino.Core().compile_model(model, "CPU", self._settings | {"NUM_STREAMS": streams})
 
 
 def read_openvino(path: Path) -> Any:

@@ -12,6 +12,8 @@ from visionkit.errors import FileError
 from visionkit.models import ModelFile
 from visionkit.tasks import get_task
 
+_OURS = "visionkit."  # a user's class may have the name of one of ours
+
 
 def adopt_architecture(config: Config, typed: Collection[str], named: bool) -> None:
     """Make the config's network that of its `init` file, except in the keys that the user `typed`.
@@ -22,7 +24,7 @@ def adopt_architecture(config: Config, typed: Collection[str], named: bool) -> N
     if model.card.task != config["task"]:
         raise FileError(model.path, f"is a {model.card.task} model, but this is a {config['task']} run")
     if "_target_" in str(model.card.arguments) or "." in model.card.network:
-        model.code = config.get("code") or [*_modules_named_in(config["model"])]
+        model.code = config.get("code") or [x for x in _modules_named_in(config["model"]) if not x.startswith(_OURS)]
         model.network()  # refuses classes that the user has not named
         if "model._target_" not in typed and "." in model.card.network and not named:
             config["model"] = {"_target_": model.card.network, **model.card.arguments}
