@@ -129,12 +129,14 @@ def test_a_plain_module_and_loss_train_on_plain_loaders(rgbd, cli):
 @pytest.mark.parametrize("task", TASKS)
 def test_loaders_in_ones_own_loop_change_each_epoch(task, workers, request):
     fixture, _, data_type, *_ = TASKS[task]
+    torch.manual_seed(0)
     data = data_type(request.getfixturevalue(fixture), size=64, num_workers=workers)
     dataset = data.dataset("train")
     for loader in (data.train_dataloader(), DataLoader(dataset, 4, collate_fn=dataset.collate, num_workers=workers)):
-        first, second = (torch.cat([batch[0] for batch in loader]) for _ in range(2))
-        assert first.shape[:2] == (16, 3) and first.dtype == torch.float32 and 0 <= first.min() < first.max() <= 1
-        assert len({float(image.sum()) for image in [*first, *second]}) > 28
+        first, second = (torch.cat([torch.cat(batch[:-1], 1) for batch in loader]) for _ in range(2))
+        assert first.shape[:2] == (16, 3 if task == "detection" else 4)  # with its depth, a greyed image differs too
+        assert first.dtype == torch.float32 and 0 <= first.min() < first.max() <= 1
+        assert len({float(inputs.sum()) for inputs in [*first, *second]}) > 28
 
 
 def test_torchvision_transforms_move_the_labels_with_the_image(scans, rgbd):
