@@ -28,6 +28,9 @@ class Run:
 
     dir: Path
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dir", Path(self.dir))  # as text too
+
     @property
     def metrics(self) -> dict[str, Any]:
         """The contents of metrics.json, from `train`, `evaluate` and `score`."""
