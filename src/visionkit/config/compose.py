@@ -37,6 +37,11 @@ class Composed(NamedTuple):
 
 def compose(command: str, arguments: Arguments) -> Config:
     """The command's config, with the chosen groups and every override in place and all interpolations resolved."""
+    if command != "train":  # only a training's output and name are interpolated
+        typed = arguments.values.keys() & {"output", "name"}
+        arguments = arguments.with_values(
+            {key: re.sub(r"(?<!\\)\$\{", r"\\${", arguments.values[key]) for key in typed}
+        )
     with config_folder(arguments) as folder, hydra_app(folder):
         return compose_in(folder, command, arguments).config
 
