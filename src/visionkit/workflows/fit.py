@@ -54,7 +54,7 @@ def fit(config: Config, run: Run, started: float) -> Run:
         on_save_checkpoint=lambda trainer, *_: _commit(config, run, trainer),
     )
     final_images = len(index.split(final)) * (1 + len(module.pipeline.ablations([])))
-    callbacks = [begin, *_callbacks(config, run, started, len(index.split("val")), final_images)]
+    callbacks = [ours.ResumeByEpoch(), begin, *_callbacks(config, run, started, len(index.split("val")), final_images)]
     automatic = _automatic(config, module, run, len(index.split("train")))
     data.trainer = trainer = make_trainer(config, callbacks, run.dir, default_root_dir=run.dir, **automatic)
     data.batch_per_rank()  # refuses a batch that the devices cannot share

@@ -1,7 +1,7 @@
 """What `visionkit train` adds to a plain `Trainer`. None of it changes the weights, but for the time budget."""
 
 from visionkit.training.callbacks.files import History, SaveProgress
-from visionkit.training.callbacks.guards import KeepSigterm, StopOnNonFinite, ValidateLastStep
+from visionkit.training.callbacks.guards import KeepSigterm, ResumeByEpoch, StopOnNonFinite, ValidateLastStep
 from visionkit.training.callbacks.progress import ProgressLines
 from visionkit.training.callbacks.time import Stopwatch, TimeBudget
 
@@ -9,6 +9,7 @@ __all__ = [
     "History",
     "KeepSigterm",
     "ProgressLines",
+    "ResumeByEpoch",
     "SaveProgress",
     "StopOnNonFinite",
     "Stopwatch",

@@ -68,12 +68,6 @@ class SaveProgress(Checkpoint):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best, self.is_best = state_dict["best"], state_dict["is_best"]
 
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        # With max_steps, Lightning ends the saved epoch again. Counted twice, it would shift the order of the data.
-        if trainer.max_steps != -1:
-            for epochs in checkpoint["loops"]["fit_loop"]["epoch_progress"].values():
-                epochs["processed"] = epochs["completed"]
-
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
         path = self.folder / "model.safetensors"
         if trainer.ckpt_path and not self.is_best and trainer.strategy.broadcast(not path.exists()):

@@ -51,6 +51,21 @@ class ValidateLastStep(Callback):
             trainer.should_stop, trainer.check_val_every_n_epoch = True, 1
 
 
+class ResumeByEpoch(Callback):
+    """Makes a run with `max_steps` resume with its next epoch, as any other does. It goes before other callbacks.
+
+    Lightning would enter the saved epoch again and count it twice, which shifts the order of the data.
+    """
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._max_steps = trainer.max_steps
+        if trainer.ckpt_path:
+            trainer.fit_loop.epoch_loop.max_steps = -1  # while the loops' state is restored
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        trainer.fit_loop.epoch_loop.max_steps = self._max_steps
+
+
 class KeepSigterm(Callback):
     """Puts back the handler that Lightning replaces with one that exits as if the run had succeeded.
 
