@@ -122,3 +122,25 @@ print(json.dumps([os.environ["ORT_DISABLE_TELEMETRY"], [n for n, m in sys.module
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert json.loads(done.stdout.splitlines()[-1]) == ["1", []]
+
+
+SIGNALLED = """
+import gc, signal, torch
+from visionkit.runtime.engines import OpenVinoEngine
+from visionkit.runtime.export import quantise_openvino, to_openvino
+from visionkit.saliency import SaliencyPipeline
+
+image = torch.rand(1, 3, 64, 64)
+model = to_openvino(torch.nn.Conv2d(3, 1, 3, padding=1), SaliencyPipeline(64, depth=False))
+engines = [OpenVinoEngine(model), OpenVinoEngine(quantise_openvino(model, [[image]] * 2))]
+assert all(engine.infer(image).shape == (1, 1, 64, 64) for engine in engines)
+while engines:
+    del engines[0]
+    gc.collect()
+signal.signal(signal.SIGINT, lambda *_: print("handled"))
+signal.raise_signal(signal.SIGINT)
+"""
+
+
+def test_a_signal_is_handled_after_openvino_models_are_gone():
+    assert subprocess.run([sys.executable, "-c", SIGNALLED], capture_output=True).stdout.endswith(b"handled\n")

@@ -15,7 +15,7 @@ import visionkit
 from visionkit.detection import DetectionPipeline
 from visionkit.detection.prediction.boxes import counted, select_candidates, suppress
 from visionkit.runtime.engines import OpenVinoEngine
-from visionkit.runtime.libraries import import_onnxruntime, import_openvino
+from visionkit.runtime.libraries import import_onnxruntime, openvino_core
 from visionkit.runtime.model_file import ModelCard, write_model
 from visionkit.saliency import SaliencyPipeline
 
@@ -49,7 +49,7 @@ def run_alone(form, model, feed):
     """The output `detections`, from the other library alone."""
     if form == "onnx":
         return import_onnxruntime().InferenceSession(model).run(["detections"], feed)[0]
-    core = import_openvino().Core()
+    core = openvino_core()
     return core.compile_model(core.read_model(model), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(feed)["detections"]
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from visionkit.errors import FileError, VisionkitError, require_choice
-from visionkit.runtime.libraries import import_onnxruntime, import_openvino
+from visionkit.runtime.libraries import import_onnxruntime, import_openvino, openvino_core
 from visionkit.runtime.machine import thread_count
 from visionkit.runtime.pipeline import to_array
 
@@ -124,14 +124,14 @@ class OpenVinoEngine(_ArrayEngine):
             return np.concatenate([request.get_output_tensor().data for request in requests[:count]])
 
     def _compile(self, like: Sequence[np.ndarray], streams: int) -> Any:
-        openvino, model = import_openvino(), self._model.clone()
+        model = self._model.clone()
         if like:
             model.reshape({i: [1, *x.shape[1:]] for i, x in enumerate(like)})
-        return openvino.Core().compile_model(model, "CPU", self._settings | {"NUM_STREAMS": streams})
+        return openvino_core().compile_model(model, "CPU", self._settings | {"NUM_STREAMS": streams})
 
 
 def read_openvino(path: Path) -> Any:
     try:
-        return import_openvino().Core().read_model(path)
+        return openvino_core().read_model(path)
     except RuntimeError as error:
         raise FileError(path, "is damaged, or is no model") from error

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from visionkit.errors import VisionkitError, import_extra
 from visionkit.runtime.engines import Engine
 from visionkit.runtime.export_file import metadata, seal
-from visionkit.runtime.libraries import import_onnxruntime, import_openvino
+from visionkit.runtime.libraries import import_onnxruntime, import_openvino, openvino_core
 from visionkit.runtime.model_file import ModelCard
 from visionkit.runtime.network import Network, infer
 from visionkit.runtime.pipeline import Pipeline, to_array
@@ -124,7 +124,7 @@ def write_openvino(path: Path, model: Any, pipeline: Pipeline[Any], card: ModelC
     """Save an OpenVINO model with the pipeline's last steps, the card and the checksum."""
     openvino, model = import_openvino(), model.clone()
     if tail := _tail(pipeline):
-        steps = openvino.Core().read_model(tail.SerializeToString())
+        steps = openvino_core().read_model(tail.SerializeToString())
         for user in steps.input(0).get_target_inputs():
             user.replace_source_output(model.get_results()[0].input_value(0))
         model.add_results(steps.get_results())

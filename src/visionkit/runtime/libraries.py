@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import cache
 from typing import Any
 
 from visionkit.errors import import_extra
@@ -18,3 +19,9 @@ def import_openvino(package: str = "openvino") -> Any:
     """`openvino` or `nncf`. Both send an event as they are imported, unless their telemetry package cannot be."""
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     return import_extra(package, "openvino")
+
+
+@cache
+def openvino_core() -> Any:
+    """The one `Core`. Each installs a signal stack, and several that end out of order leave a freed one in use."""
+    return import_openvino().Core()
