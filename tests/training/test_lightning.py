@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import TINY_LFSS, TINY_SACS, weights
-from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint, ModelPruning
 from lightning.pytorch.loggers import CSVLogger
 from safetensors.torch import load_file
 from torch import nn
@@ -70,6 +70,17 @@ def test_the_whole_lightning_workflow_and_the_same_weights_as_the_command(task, 
     longer = L.Trainer(max_epochs=4, **BARE)
     longer.fit(loaded, data, ckpt_path=best.best_model_path)
     assert longer.global_step == 4 * trainer.num_training_batches
+
+
+def test_a_pruned_network_is_saved_with_its_zeros(scans, tmp_path):
+    module = DetectionModule(YOLOv7(1, width=0.05, depth=1, levels=3))
+    pruning = ModelPruning(
+        "l1_unstructured", parameter_names=["weight"], amount=0.3, use_lottery_ticket_hypothesis=False
+    )
+    L.Trainer(max_epochs=2, callbacks=[pruning], **BARE).fit(module, DetectionDataModule(scans, size=64))
+    module.save(tmp_path / "model.safetensors")
+    kernels = torch.cat([x.flatten() for x in visionkit.load_network(tmp_path).parameters() if x.ndim == 4])
+    assert float((kernels == 0).float().mean()) == pytest.approx(1 - 0.7**2, abs=0.05)
 
 
 def pretrained_lfss():

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import torch
 from lightning import LightningModule
+from lightning.pytorch.callbacks import ModelPruning
 from timm.layers import BatchNormAct2d, SyncBatchNormAct
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -161,6 +162,9 @@ class TaskModule(LightningModule, ABC):
             data.pipeline = self.pipeline = self.pipeline or self.pipeline_for(data, training=False)
             data.index.adapt(self.pipeline)
         self._fused_norms = _fused_norms(self)
+        if any(isinstance(own, ModelPruning) for own in self.trainer.callbacks):  # type: ignore[attr-defined]
+            self.to(memory_format=torch.contiguous_format)  # torch cannot prune channels-last weights
+            self.average, self.hparams["ema"] = None, 0  # an average would fill the zeros in again
 
     def train_on(self, data: TaskDataModule[Any]) -> None:
         """Take the classes, the input size and the images' fingerprints from the data. `Trainer.fit` does this."""
