@@ -14,6 +14,7 @@ model:
   depth_widths: null
   depth_family: convnext
   centre_depth: false
+  depth_guide: false
   local_widths: [64, 128, 320, 512]
   local_depths: [3, 3, 9, 3]
   gate_kernel: 3

@@ -10,6 +10,7 @@ model:
   depth_widths: [32, 48, 64, 96]
   depth_family: resnet
   centre_depth: true
+  depth_guide: true
   local_widths: [16, 16, 32, 64]
   local_depths: [1, 1, 1, 1]
   fused_widths: [24, 48, 96, 128]

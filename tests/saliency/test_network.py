@@ -44,6 +44,21 @@ def test_every_parameter_trains_and_predictions_stand_alone(changes):
         torch.testing.assert_close(network.infer(rgb, depth), together.sigmoid())
 
 
+def test_the_depth_guide_starts_idle_and_then_follows_depth_pixel_by_pixel():
+    torch.manual_seed(0)
+    network, rgb, depth = (
+        LFSS(**SMALL_LFSS, depth_guide=True).eval(),
+        torch.rand(1, 3, 40, 70),
+        torch.rand(1, 1, 40, 70),
+    )
+    plain = LFSS(**SMALL_LFSS).eval()
+    plain.load_state_dict(network.state_dict(), strict=False)
+    torch.testing.assert_close(network.infer(rgb, depth), plain.infer(rgb, depth))
+    nn.init.constant_(network.guide.bias, 0.25)
+    torch.testing.assert_close(network(rgb, depth).main - plain(rgb, depth).main, 2 * depth - 1)
+    torch.testing.assert_close(network.infer(rgb), network(rgb, 0 * depth).main.sigmoid())
+
+
 def test_a_wrong_shape_is_named():
     with pytest.raises(VisionkitError, match=r"\(1, 3, 64, 64\) and \(1, 64, 64\)"):
         LFSS(**SMALL_LFSS)(torch.rand(1, 3, 64, 64), torch.rand(1, 64, 64))

@@ -19,6 +19,7 @@ from visionkit.saliency.network.encoder import ColourStream, DepthStream, LocalF
 
 STRIDE = 32
 TABLE_SIZE = 384
+GUIDE_GAIN = 8  # an outline takes a steep slope, which a convolution's output would be slow to reach
 PARTS = {"mfe": MFE, "sse": SSE, "lge": LGE, "aspp": ASPP, "gate": Gate, "csa": CSA}  # outer blocks first
 
 
@@ -58,6 +59,8 @@ class LFSS(Network):
         depth_family: The kind of that small depth network: "convnext" or "resnet".
         centre_depth: Whether each depth map is shifted so that its mean is mid-grey. A flat background, such as a road,
             then has one level whatever stands out from it.
+        depth_guide: Whether the main logit is locally linear in depth, a + b · depth, with maps a and b from the
+            decoder. An outline can then follow the depth map's own contour, at full resolution.
     """
 
     training_only = ("double_fusion", "heads.l1", "heads.l2", "heads.l3", "heads.pose")
@@ -83,6 +86,7 @@ class LFSS(Network):
         parts: Parts | None = None,
         depth_family: str = "convnext",
         centre_depth: bool = False,
+        depth_guide: bool = False,
     ) -> None:
         super().__init__(locals())
         parts = parts or {}
@@ -122,17 +126,21 @@ class LFSS(Network):
         self.double_fusion = None if "lge" in without else DoubleFusion(width)
         self.gate = Gate(width, activation)
         self.heads = nn.ModuleDict({name: nn.Conv2d(width, 1, 3, padding=1) for name in LFSSOutput._fields})
+        self.guide = nn.Conv2d(width, 1, 3, padding=1) if depth and depth_guide else None
+        for parameter in self.guide.parameters() if self.guide else ():
+            nn.init.zeros_(parameter)
         replace_parts(self, parts, PARTS)
 
     def forward(self, rgb: Tensor, depth: Tensor | None = None) -> LFSSOutput:
         """`rgb` is (B, 3, H, W) and `depth` (B, 1, H, W), both in 0..1. No depth is the same as all zeros."""
         main, l1, l2, l3, pose_map = self._features(rgb, depth)
-        features = (main, l1, l2, l3, self.double_fusion(l1, l2, l3, pose_map) if self.double_fusion else pose_map)
-        return LFSSOutput(*(_to_input(head(x), rgb) for head, x in zip(self.heads.values(), features, strict=True)))
+        features = (l1, l2, l3, self.double_fusion(l1, l2, l3, pose_map) if self.double_fusion else pose_map)
+        sides = (_to_input(self.heads[name](x), rgb) for name, x in zip(LFSSOutput._fields[1:], features, strict=True))
+        return LFSSOutput(self._main(main, rgb, depth), *sides)
 
     def infer(self, rgb: Tensor, depth: Tensor | None = None) -> Tensor:
         """The saliency map (B, 1, H, W) in 0..1, without the work that only the loss needs."""
-        return _to_input(self.heads["main"](self._features(rgb, depth)[0]), rgb).float().sigmoid()
+        return self._main(self._features(rgb, depth)[0], rgb, depth).float().sigmoid()
 
     @torch.no_grad()
     def explain(self, rgb: Tensor, depth: Tensor | None = None) -> dict[str, Tensor]:
@@ -166,6 +174,12 @@ class LFSS(Network):
         if path.endswith(".table"):
             return "Position tables"
         return "Backbones" if rest.startswith("backbone") else "ConvNeXts, CSA, 1×1 fusion"
+
+    def _main(self, features: Tensor, rgb: Tensor, depth: Tensor | None) -> Tensor:
+        logits = _to_input(self.heads["main"](features), rgb)
+        if self.guide is None:
+            return logits
+        return logits + _to_input(self.guide(features), rgb) * GUIDE_GAIN * ((0 if depth is None else depth) - 0.5)
 
     def _features(self, rgb: Tensor, depth: Tensor | None) -> tuple[Tensor, ...]:
         if depth is None:
