@@ -15,6 +15,8 @@ from helpers import TINY, TINY_LFSS, TINY_SACS, coco, picture, put, scores_of, w
 
 import visionkit
 from visionkit.detection import DetectionLoss
+from visionkit.saliency import SaliencyModule
+from visionkit.saliency.evaluation.scoring import SaliencyScorer
 from visionkit.training.callbacks import time as clock
 from visionkit.workflows import folders
 from visionkit.workflows.runs import Run
@@ -196,6 +198,21 @@ def test_a_killed_run_resumes_to_the_same_weights_and_can_be_extended(scans, tmp
     torch.testing.assert_close(weights(killed), weights(unbroken), atol=0, rtol=0)
     assert [row["loss"] for row in history(killed)] == [row["loss"] for row in history(unbroken)]
     assert len(history(visionkit.train(f"resume={killed.dir}", longer))) == 9
+
+
+def test_a_lucky_early_epoch_is_not_kept(rgbd, cli, monkeypatch):
+    scores, finish = iter([0.9, 0.5, 0.7, *[0.6] * 99]), SaliencyScorer.finish
+
+    def scripted(scorer):
+        found = finish(scorer)
+        found.metrics["s_measure"] = next(scores)
+        return found
+
+    saved, save = [], SaliencyModule.save
+    monkeypatch.setattr(SaliencyScorer, "finish", scripted)
+    monkeypatch.setattr(SaliencyModule, "save", lambda self, path: saved.append(self.global_step) or save(self, path))
+    visionkit.train(*TINY_LFSS, dataset={"root": rgbd}, trainer={"max_epochs": 11, "limit_train_batches": 1})
+    assert saved == [1, 2, 3]
 
 
 def test_the_saved_model_is_the_one_that_was_validated_within_an_epoch(rgbd, cli):

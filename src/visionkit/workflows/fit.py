@@ -31,6 +31,7 @@ from visionkit.workflows.runs import Run
 from visionkit.workflows.trainer import make_trainer, quiet_lightning, score_sets
 
 LEAST_STEPS = 20  # of the optimizer in an epoch, below which gradients are accumulated over fewer batches
+EARLY = 0.1  # of a run from fresh layers, whose models are not kept as the best
 
 
 @quiet_lightning()
@@ -123,7 +124,7 @@ def _callbacks(config: Config, run: Run, started: float, val_images: int, final_
     return [
         *(stopwatch, ours.StopOnNonFinite(), history, ours.ProgressLines(history, budget)),
         *_instances(config, "callbacks", run),
-        *(ours.ValidateLastStep(), ours.SaveProgress(run.dir, run.checkpoint)),
+        *(ours.ValidateLastStep(), ours.SaveProgress(run.dir, run.checkpoint, 0 if config["init"] else EARLY)),
     ]
 
 

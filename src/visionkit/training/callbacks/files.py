@@ -13,6 +13,7 @@ from visionkit.reports.sheets import sheet
 from visionkit.reports.tables import write_csv
 from visionkit.runtime.scorer import gather
 from visionkit.training.callbacks.time import Stopwatch
+from visionkit.training.schedulers import ProgressLR
 
 
 class History(Callback):
@@ -56,11 +57,15 @@ class History(Callback):
 
 class SaveProgress(Checkpoint):
     """After each validation, saves the checkpoint to resume from. After the best so far, also model.safetensors, and
-    pictures of some predictions."""
+    pictures of some predictions.
 
-    def __init__(self, folder: Path, checkpoint: Path) -> None:
+    A model from the `early` fraction of the schedule gives way to any later one. On a few val images, one that has
+    barely trained can be the best by luck.
+    """
+
+    def __init__(self, folder: Path, checkpoint: Path, early: float = 0.0) -> None:
         self.folder, self.checkpoint, self.best, self.is_best = folder, checkpoint, -math.inf, False
-        self._due = False
+        self.early, self._due = early, False
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.best, "is_best": self.is_best}
@@ -85,7 +90,9 @@ class SaveProgress(Checkpoint):
             return
         scores, self._due = pl_module.scores[""], False
         self.is_best = scores.metrics[pl_module.monitor] >= self.best
-        self.best = max(self.best, scores.metrics[pl_module.monitor])
+        schedulers = (config.scheduler for config in trainer.lr_scheduler_configs)
+        if not any(isinstance(own, ProgressLR) and own.progress < self.early for own in schedulers):
+            self.best = max(self.best, scores.metrics[pl_module.monitor])
         trainer.save_checkpoint(self.checkpoint, weights_only=False)
         if self.is_best and trainer.is_global_zero:
             pl_module.save(self.folder / "model.safetensors")
