@@ -1,3 +1,4 @@
+import logging
 import os
 import time
 from pathlib import Path
@@ -59,7 +60,11 @@ def cli(capsys, tmp_path, monkeypatch):
 
     def run(*words):
         capsys.readouterr()
+        root = logging.getLogger()
+        level, handlers = root.level, root.handlers[:]
         code = main([str(word) for word in words])
+        root.setLevel(level)  # Hydra's --info sets up logging for the rest of its process
+        root.handlers[:] = handlers
         return Outcome(code, *capsys.readouterr())
 
     return run

@@ -107,10 +107,7 @@ def finish_onnx(path: Path, pipeline: Pipeline[Any], card: ModelCard) -> None:
 def _tail(pipeline: Pipeline[Any]) -> Any:
     if not (graph := pipeline.finishing_graph()):
         return None
-    tail = import_extra("onnx", "onnx").parser.parse_model(f'<ir_version: 8, opset_import: ["": {OPSET}]> {graph}')
-    for node in tail.graph.node:  # ONNX Runtime 1.20 refuses its own fusions of nodes without names
-        node.name = f"make_{node.output[0]}"
-    return tail
+    return import_extra("onnx", "onnx").parser.parse_model(f'<ir_version: 8, opset_import: ["": {OPSET}]> {graph}')
 
 
 def to_openvino(network: nn.Module, pipeline: Pipeline[Any]) -> Any:
