@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import submitit  # noqa: F401 (its first import closes all logging handlers, and with them one of pytest's streams)
 import torch
 from filelock import FileLock
 from helpers import TINY_LFSS, TINY_SACS
